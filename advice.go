@@ -1,0 +1,148 @@
+package bulkhead
+
+import (
+	"fmt"
+	"time"
+)
+
+// Verdict is the gist of an [Advice].
+type Verdict uint8
+
+// The verdicts.
+const (
+	VerdictNoData         Verdict = iota // too few recent calls to tell
+	VerdictRight                         // keep the limit
+	VerdictTooSmall                      // at capacity over 10% of the time, at normal latency
+	VerdictGenerous                      // at capacity under 1% of the time, and above what Size gives
+	VerdictOverCeiling                   // the load needs more than the ceiling allows
+	VerdictDependencySlow                // the dependency is far slower than its normal: do not grow
+)
+
+// String returns a stable label, such as "too_small".
+func (v Verdict) String() string {
+	if v > VerdictDependencySlow {
+		return fmt.Sprintf("Verdict(%d)", uint8(v))
+	}
+	return [...]string{"no_data", "right", "too_small", "generous", "over_ceiling", "dependency_slow"}[v]
+}
+
+// Advice is what [Bulkhead.Advise] makes of recent traffic.
+type Advice struct {
+	// Verdict is the gist.
+	Verdict Verdict
+	// Limit is the limit to use, never above the ceiling. It is the configured
+	// limit unless the verdict calls for a change.
+	Limit int
+	// Why explains the verdict in a sentence, with the figures behind it.
+	Why string
+}
+
+// slowFactor is how many times its normal latency makes a dependency slow.
+const slowFactor = 2.5
+
+// Advise judges the limit by the last minute of traffic, rejected calls
+// included. It changes nothing.
+//
+// While the dependency is far slower than its own normal, it never advises
+// growing: the pool is full because the bulkhead is doing its job. The normal is
+// learned from calls that succeed, and at most doubles in twelve hours.
+func (b *Bulkhead) Advise() Advice {
+	b.advanceNow()
+	o, limit := b.metrics.observe(), int(b.limits.configured.Load())
+	keep := func(v Verdict, why string) Advice { return Advice{v, limit, why} }
+	if why := o.slowness(b.slowCall); why != "" {
+		return keep(VerdictDependencySlow, why+"; more slots would only tie up more callers, so keep the limit.")
+	}
+	if o.ended < enoughCalls || o.span < time.Second {
+		return keep(VerdictNoData, fmt.Sprintf("%d calls ended in the last minute; advice needs %d, over a second or more.", o.ended, enoughCalls))
+	}
+
+	load := Load{Rate: float64(max(o.offered, 1)) / o.span.Seconds(), Mean: max(seconds(o.meanSeconds()), 1)}
+	load.P99 = max(o.p99, load.Mean)
+	needed := MaxLimit
+	if plan, err := Size(load); err == nil { // the only error left is a load past MaxLimit
+		needed = plan.Limit
+	}
+	saturation := o.saturation(o.span)
+	facts := fmt.Sprintf("At capacity %.1f%% of the time, with %.1f calls/s offered at a p99 of %v", 100*saturation, load.Rate, rounded(load.P99))
+	switch {
+	case saturation < 0.01 && limit > needed:
+		return Advice{VerdictGenerous, needed, fmt.Sprintf("%s; %d slots would do, and would contain a slowdown sooner.", facts, needed)}
+	case saturation <= 0.10 && limit > 0:
+		return keep(VerdictRight, facts+"; the limit fits.")
+	case o.limit < limit && b.limits.quota.Load() != nil:
+		return keep(VerdictOverCeiling, fmt.Sprintf("%s; that needs %d slots, and the shared ceiling leaves %d.", facts, needed, o.limit))
+	case o.limit < limit:
+		return keep(VerdictDependencySlow, fmt.Sprintf("%s; the dependency is overloaded and the limit has adapted to %d, so do not raise it.", facts, o.limit))
+	}
+	if needed <= limit {
+		needed, facts = min(limit+(limit+3)/4, MaxLimit), facts+", in bursts"
+	}
+	if ceiling := b.cfg.Ceiling; ceiling > 0 && needed > ceiling {
+		return Advice{VerdictOverCeiling, ceiling, fmt.Sprintf("%s; that needs %d slots, more than the ceiling of %d.", facts, needed, ceiling)}
+	}
+	return Advice{VerdictTooSmall, needed, fmt.Sprintf("%s; latency is normal, so raise the limit to %d.", facts, needed)}
+}
+
+// observation is the last minute of a bulkhead.
+type observation struct {
+	traffic
+	occupancy
+	span   time.Duration
+	p99    time.Duration
+	normal time.Duration // 0 if not learned yet
+	worst  time.Duration // the highest mean latency from any second of the minute until now
+}
+
+func (m *metrics) observe() observation {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now, total, latencies := m.readLocked()
+	from, base := m.recent.Oldest(now)
+	o := observation{traffic: total.since(base), occupancy: m.sem.occupancy(now), span: now.Sub(from)}
+	_, earlier := m.latencies.Oldest(now)
+	if recent := latencies.Since(earlier); recent.Total() > 0 {
+		o.p99 = recent.Quantile(0.99)
+	}
+	if m.normal.samples > 0 {
+		o.normal = seconds(m.normal.seconds)
+	}
+	// The minute's mean hides a slowdown that has just begun, and calls that are
+	// stuck are not in it at all. By Little's Law, slot time at capacity over the
+	// calls that ended is a floor on the latency, and that does count them.
+	for at, base := range m.recent.All(now) {
+		t := total.since(base)
+		mean := t.fullSlotSeconds / float64(int(t.ended)+max(o.limit, 1))
+		if t.ended >= enoughCalls && (now.Sub(at) >= 5*time.Second || at == from) {
+			mean = max(mean, t.meanSeconds())
+		}
+		o.worst = max(o.worst, seconds(mean))
+	}
+	return o
+}
+
+// slowness says how the dependency is slow, or "" if it is not.
+func (o *observation) slowness(slowCall time.Duration) string {
+	switch {
+	case o.normal > 0 && float64(o.worst) > slowFactor*float64(o.normal):
+		return fmt.Sprintf("Calls take %v or more, against a normal %v", rounded(o.worst), rounded(o.normal))
+	case o.overloads >= 3 && o.overloads > o.ended/10:
+		return fmt.Sprintf("%d of the last %d calls timed out or met an overload", o.overloads, o.ended)
+	case o.normal > 0 && o.stalled > max(o.p99*3/2, 2*o.normal, time.Second),
+		o.normal == 0 && o.stalled > slowCall:
+		return fmt.Sprintf("Every slot is taken and no call has ended for %v", rounded(o.stalled))
+	default:
+		return ""
+	}
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+// rounded keeps three significant digits.
+func rounded(d time.Duration) time.Duration {
+	unit := time.Duration(1)
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return d.Round(unit)
+}

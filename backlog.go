@@ -1,0 +1,134 @@
+package bulkhead
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+)
+
+// BacklogConfig describes a backlog to [NewBacklog].
+type BacklogConfig[T any] struct {
+	// Size is the most items held at once, running ones included. Required.
+	Size int
+	// Handle does the deferred work, in a slot. Any error or panic means "try
+	// again", so it should return nil for a final "no" too. Required.
+	Handle func(context.Context, T) error
+	// OnGiveUp receives an item whose last attempt failed, with that error. It
+	// runs outside the slot, and may run concurrently. Required.
+	OnGiveUp func(ctx context.Context, item T, err error)
+	// Attempts is how often Handle is tried for one item. Rejections do not use
+	// any up. 0: 5.
+	Attempts int
+}
+
+// Backlog is "accept now, check later": it holds work that a bulkhead had no
+// room for, and runs it through that bulkhead when there is. Start with
+// [Backlog.Add]. Every added item is handled, given up, or returned by
+// [Backlog.Shutdown], and only one of these.
+//
+// Items give way to live calls: they wait behind all others, and leave a quarter
+// of the slots free. They live in memory, so a crash loses them. An empty
+// backlog runs no goroutine.
+type Backlog[T any] struct {
+	b   *Bulkhead
+	cfg BacklogConfig[T]
+
+	mu     sync.Mutex
+	items  list.List         // every unfinished *backlogItem[T], oldest first
+	ready  []*backlogItem[T] // those that are neither running nor resting
+	shift  *shift            // nil while there is nothing to do
+	closed bool
+}
+
+type backlogItem[T any] struct {
+	ctx      context.Context
+	value    T
+	failures int
+	element  *list.Element
+	rest     *time.Timer // makes it ready again
+}
+
+// NewBacklog returns an empty backlog on b, or an error that names each bad field.
+func NewBacklog[T any](b *Bulkhead, cfg BacklogConfig[T]) (*Backlog[T], error) {
+	var v validation
+	check(&v, cfg.Size > 0, "BacklogConfig.Size", cfg.Size, "must be at least 1")
+	check(&v, cfg.Handle != nil, "BacklogConfig.Handle", "nil", "must be set")
+	check(&v, cfg.OnGiveUp != nil, "BacklogConfig.OnGiveUp", "nil", "must be set")
+	check(&v, cfg.Attempts >= 0, "BacklogConfig.Attempts", cfg.Attempts, notNegative)
+	if err := v.err(b.cfg.Name); err != nil {
+		return nil, err
+	}
+	cfg.Attempts = cmp.Or(cfg.Attempts, 5)
+	return &Backlog[T]{b: b, cfg: cfg}, nil
+}
+
+// Add accepts an item, and never blocks. If the backlog is full, or it or the
+// bulkhead is shut down, the error is a [*RejectedError] and the item was not
+// accepted. The item keeps the values of ctx but not its cancellation.
+func (q *Backlog[T]) Add(ctx context.Context, item T) error {
+	if reason := q.add(&backlogItem[T]{ctx: context.WithoutCancel(ctx), value: item}); reason != noReason {
+		return q.b.reject(ctx, &request{}, clock.Now(), reason, 0)
+	}
+	return nil
+}
+
+func (q *Backlog[T]) add(it *backlogItem[T]) Reason {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.closed || q.b.sem.closed():
+		return ReasonShutdown
+	case q.items.Len() >= q.cfg.Size:
+		return ReasonBacklogFull
+	}
+	it.element = q.items.PushBack(it)
+	q.ready = append(q.ready, it)
+	if q.shift == nil {
+		q.shift = newShift()
+		go q.work(q.shift)
+	}
+	q.shift.wake()
+	return noReason
+}
+
+// Len returns the number of unfinished items.
+func (q *Backlog[T]) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.items.Len()
+}
+
+// Shutdown refuses new items and works off the rest. Call it before shutting
+// down the bulkhead.
+//
+// If ctx ends first, or the bulkhead is shut down, it returns the unfinished
+// items, oldest first, and that cause. When ctx ends it cancels the running
+// handlers and still waits for them to return, since only they know whether
+// their items are finished.
+func (q *Backlog[T]) Shutdown(ctx context.Context) (unfinished []T, err error) {
+	q.mu.Lock()
+	q.closed = true
+	s := q.shift
+	q.mu.Unlock()
+	if s == nil {
+		return nil, nil
+	}
+	stop := context.AfterFunc(ctx, func() { s.cancel(ctx.Err()) })
+	defer stop()
+	<-s.done
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for e := q.items.Front(); e != nil; e = e.Next() {
+		unfinished = append(unfinished, e.Value.(*backlogItem[T]).value)
+	}
+	q.items.Init()
+	if unfinished == nil {
+		return nil, nil
+	}
+	return unfinished, s.err
+}

@@ -1,0 +1,43 @@
+// Package bulkhead stops one slow dependency from taking a service down.
+//
+// When calls to several dependencies share goroutines, connections and memory,
+// the one that turns slow ends up holding them all. A [Bulkhead] gives each
+// dependency a fixed number of slots, and rejects the calls that find none:
+//
+//	var (
+//		kyc       = bulkhead.MustNew(bulkhead.Config{Name: "kyc", Limit: 10, Timeout: 10 * time.Second})
+//		kycClient = bulkhead.NewClient(kyc, nil)
+//	)
+//
+// # Ways in
+//
+// [NewClient] guards outbound HTTP and [Handler] inbound. [Bulkhead.Do] and
+// [Call] guard a function, [Bulkhead.Go] a goroutine, and [Bulkhead.Acquire]
+// anything else. They nest: a function under Call that uses the bulkhead's own
+// client takes one slot, not two.
+//
+// # When it is full
+//
+// A rejection matches [ErrRejected]. Answer it with a [Fallback], leave the work
+// out with [Bulkhead.DoOrSkip], put it off with a [Backlog], or pass it on as a
+// 503 with [WriteUnavailable]. Mark work that must not be shed as [Urgent]. A
+// [BreakerConfig] stops calling a dependency that is failing or stuck.
+//
+// # Choosing the limit
+//
+// [Size] works it out from a rate and a latency. [Bulkhead.Advise] judges it by
+// live traffic, and [Bulkhead.Stats] has the time spent at capacity.
+//
+// # Promises
+//
+//  1. No call is admitted at or above the limit, by any way in, during any
+//     resize. Only [Config.DryRun] suspends this.
+//  2. A slot is held as long as the work runs and returns exactly once, also
+//     after a panic. A timeout cancels the context; it does not take the slot.
+//  3. A rejected call never ran. By default, only such a call gets a fallback.
+//  4. Nothing grows without bound, and nothing is dropped silently.
+//  5. Every attempt is counted once, under one outcome.
+//
+// A bulkhead works inside [testing/synctest], even one declared at package
+// level. Package bulkheadtest has helpers for testing fallbacks.
+package bulkhead

@@ -1,0 +1,107 @@
+package bulkhead
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+var (
+	// ErrRejected matches every [*RejectedError], with [errors.Is].
+	ErrRejected = errors.New("bulkhead: call rejected")
+
+	// ErrOverloaded marks an error by which a dependency asks for less load.
+	// Wrap it in what a call returns to make an adaptive limit back off.
+	// Timeouts and HTTP 429 and 503 need no such mark.
+	ErrOverloaded = errors.New("dependency overloaded")
+)
+
+// Reason says why a call was rejected.
+type Reason int8
+
+// The reasons for a rejection.
+const (
+	ReasonFull        Reason = iota // no slot was free, and the call may not wait
+	ReasonQueueFull                 // no slot was free, and no place in the queue
+	ReasonWaitTimeout               // no slot came free within MaxWait
+	ReasonCircuitOpen               // the circuit is open
+	ReasonShutdown                  // the bulkhead or backlog is shut down
+	ReasonDisabled                  // the limit was set to 0
+	ReasonReserved                  // the free slots are kept from Background calls
+	ReasonKeyFull                   // the call's key has used its slots, or its places in the queue
+	ReasonDeadline                  // after waiting, the call could not finish before its deadline
+	ReasonBacklogFull               // the backlog holds all that it may
+
+	numReasons        = iota
+	noReason   Reason = -1 // not rejected
+)
+
+var reasonNames = [numReasons]struct{ label, text string }{
+	ReasonFull:        {"full", "at capacity"},
+	ReasonQueueFull:   {"queue_full", "at capacity and the queue is full"},
+	ReasonWaitTimeout: {"wait_timeout", "timed out waiting for a slot"},
+	ReasonCircuitOpen: {"circuit_open", "circuit open"},
+	ReasonShutdown:    {"shutdown", "shut down"},
+	ReasonDisabled:    {"disabled", "disabled (limit 0)"},
+	ReasonReserved:    {"reserved", "the free slots are reserved"},
+	ReasonKeyFull:     {"key_full", "this key is at capacity"},
+	ReasonDeadline:    {"deadline", "the wait would outlast the deadline"},
+	ReasonBacklogFull: {"backlog_full", "backlog full"},
+}
+
+// String returns a stable metric label, such as "queue_full".
+func (r Reason) String() string {
+	if r < 0 || r >= numReasons {
+		return fmt.Sprintf("Reason(%d)", int(r))
+	}
+	return reasonNames[r].label
+}
+
+// poolFull reports whether r means that every slot was taken.
+func (r Reason) poolFull() bool {
+	return r == ReasonFull || r == ReasonQueueFull || r == ReasonWaitTimeout
+}
+
+// RejectedError is the error of a call that was never started. Like rejections
+// share one value, so do not modify it.
+type RejectedError struct {
+	// Name is the name of the bulkhead.
+	Name string
+	// Reason says why the call was turned away.
+	Reason Reason
+	// Limit is the limit that was in force.
+	Limit int
+	// RetryAfter is the rest of the circuit's cooldown, rounded up to a
+	// millisecond. It is 0 when there is no telling.
+	RetryAfter time.Duration
+}
+
+// Error returns a text such as "bulkhead kyc: at capacity (10/10)".
+func (e *RejectedError) Error() string {
+	if e.Reason < 0 || e.Reason >= numReasons {
+		return fmt.Sprintf("bulkhead %s: %v", e.Name, e.Reason)
+	}
+	text := "bulkhead " + e.Name + ": " + reasonNames[e.Reason].text
+	if e.Reason.poolFull() {
+		return fmt.Sprintf("%s (%d/%d)", text, e.Limit, e.Limit)
+	}
+	return text
+}
+
+// Is reports whether target is [ErrRejected].
+func (e *RejectedError) Is(target error) bool { return target == ErrRejected }
+
+// timeoutError is the cause of a context that Config.Timeout ended. It is a
+// net.Error, because url.Error asks only its direct child about timeouts.
+type timeoutError struct {
+	name  string
+	after time.Duration
+}
+
+func (e *timeoutError) Error() string {
+	return fmt.Sprintf("bulkhead %s: timed out after %v: %v", e.name, e.after, context.DeadlineExceeded)
+}
+func (e *timeoutError) Unwrap() error   { return context.DeadlineExceeded }
+func (e *timeoutError) Timeout() bool   { return true }
+func (e *timeoutError) Temporary() bool { return true }

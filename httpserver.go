@@ -1,0 +1,51 @@
+package bulkhead
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// Handler serves each request in a slot of b, and answers a rejected one as
+// [WriteUnavailable] does. The timeout ends the request's context, and the slot
+// is held until next returns.
+//
+// The ResponseWriter is passed on as it is, so flushing and hijacking work. The
+// status is therefore not seen: only a panic or a timeout counts as a failure.
+func Handler(b *Bulkhead, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p, err := b.acquire(r.Context(), &request{ownSlot: true})
+		if err != nil {
+			if !WriteUnavailable(w, err) {
+				unavailable(w, 0) // the context ended; silence would go out as 200
+			}
+			return
+		}
+		_ = p.run(func(ctx context.Context) error { // the error only serves the verdict
+			next.ServeHTTP(w, r.WithContext(ctx))
+			return r.Context().Err()
+		})
+	})
+}
+
+// WriteUnavailable reports whether err is a rejection, and if so answers 503
+// with a Retry-After header and a plain text that names no dependency.
+func WriteUnavailable(w http.ResponseWriter, err error) bool {
+	if !errors.Is(err, ErrRejected) {
+		return false
+	}
+	var retryAfter time.Duration
+	if rejection, ok := errors.AsType[*RejectedError](err); ok {
+		retryAfter = rejection.RetryAfter
+	}
+	unavailable(w, retryAfter)
+	return true
+}
+
+func unavailable(w http.ResponseWriter, retryAfter time.Duration) {
+	wholeSeconds := max((retryAfter-1)/time.Second+1, 1)
+	w.Header().Set("Retry-After", strconv.FormatInt(int64(wholeSeconds), 10))
+	http.Error(w, "temporarily unavailable, please try again", http.StatusServiceUnavailable)
+}
