@@ -1,0 +1,116 @@
+// Package bulkheadtest tests what a program does when a bulkhead says no:
+//
+//	bulkheadtest.Saturate(t, kyc)
+//	status, err := checkIdentity(ctx) // takes its fallback path
+//
+// [Saturate], [Trip] and [VerifyIdle] suit a bulkhead that tests share, such as
+// a package-level one, in or out of [testing/synctest]. When the test ends, each
+// closes the circuit and restores an adaptive limit for the next. Counters are
+// not reset, and tests that share a bulkhead must not run in parallel.
+//
+// [Server] is a fake HTTP dependency.
+package bulkheadtest
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bulkhead/bulkhead"
+)
+
+// patience is how long calls that are already under way get to finish.
+const patience = 2 * time.Second
+
+// Saturate takes every free slot of b, until the test ends or undo is called.
+// Slots that are held already stay with their holders.
+//
+// Calls then meet a full bulkhead, and do what its Config says: they are
+// rejected, at once or after MaxWait, or under DryRun counted in WouldReject.
+// The slots taken never time out, and end up in Stats as Ignored. To a breaker
+// they look stuck, so undo also resets the circuit, unless it was forced open.
+func Saturate(t testing.TB, b *bulkhead.Bulkhead) (undo func()) {
+	t.Helper()
+	resetAtCleanup(t, b)
+	var held []*bulkhead.Permit
+	undo = sync.OnceFunc(func() {
+		if b.Stats().Circuit != bulkhead.CircuitForcedOpen {
+			b.ResetCircuit() // first, so that a waiter does not get a slot and then an open circuit
+		}
+		for _, p := range held {
+			p.Release(context.Canceled)
+		}
+	})
+	t.Cleanup(undo)
+
+	s := b.Stats()
+	free := s.Limit - s.InFlight
+	if s.DryRun {
+		free = s.Limit // InFlight includes calls without a slot, and taking too many is harmless
+	}
+	for range free {
+		p, err := take(b)
+		if errors.Is(err, context.Canceled) {
+			break // other calls took the rest meanwhile
+		}
+		if err != nil {
+			if s := b.Stats(); s.InFlight < s.Limit {
+				t.Fatalf("bulkheadtest.Saturate: %v", err)
+			}
+			break
+		}
+		held = append(held, p)
+	}
+	return undo
+}
+
+// take returns a permit whose caller has given up. Such a permit has no timer,
+// and says nothing about the dependency however long it is held.
+func take(b *bulkhead.Bulkhead) (*bulkhead.Permit, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer time.AfterFunc(patience, cancel).Stop()
+	// An urgent call without a key passes Reserved, PerKey and a tripped circuit.
+	return b.Acquire(b.WithPriority(ctx, bulkhead.Urgent))
+}
+
+// Trip holds the circuit of b open until the test ends, or until
+// [bulkhead.Bulkhead.ResetCircuit]. It needs no BreakerConfig. The circuit is
+// forced, so it has no cooldown and rejects Urgent calls too.
+func Trip(t testing.TB, b *bulkhead.Bulkhead) {
+	resetAtCleanup(t, b)
+	b.ForceCircuitOpen()
+}
+
+// VerifyIdle fails the test if b has calls running or waiting, and says how
+// many. Those that are about to end get two seconds to do so.
+func VerifyIdle(t testing.TB, b *bulkhead.Bulkhead) {
+	t.Helper()
+	resetAtCleanup(t, b)
+	before := b.Stats()
+	s := before
+	for deadline := time.Now().Add(patience); s.InFlight+s.Waiting > 0; s = b.Stats() {
+		if !time.Now().Before(deadline) {
+			t.Errorf("bulkhead %s is not idle: %d of %d slots held, %d waiting; "+
+				"look for a response body not closed, a Permit not released or a Saturate not undone",
+				s.Name, s.InFlight, s.Limit, s.Waiting)
+			return
+		}
+		time.Sleep(time.Millisecond) // a bulkhead has no event for turning idle
+	}
+	// Waiting must not hide a leak that the timeout has cleared up meanwhile.
+	if n := min(s.AbandonedBodies-before.AbandonedBodies, s.TimedOut-before.TimedOut); n > 0 {
+		t.Errorf("bulkhead %s was not idle: %d of %d slots held until the timeout by a response body not closed", s.Name, n, s.Limit)
+	}
+}
+
+func resetAtCleanup(t testing.TB, b *bulkhead.Bulkhead) {
+	t.Cleanup(func() {
+		b.ResetCircuit()
+		if err := b.SetLimit(b.Stats().ConfiguredLimit); err != nil {
+			t.Errorf("bulkheadtest: %v", err)
+		}
+	})
+}
