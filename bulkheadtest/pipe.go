@@ -3,6 +3,7 @@ package bulkheadtest
 import (
 	"context"
 	"net"
+	"net/http"
 	"sync"
 )
 
@@ -41,3 +42,18 @@ func (l *pipeListener) Close() error {
 
 // Addr has port 0, so that a client which does use a socket reaches nothing.
 func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
+
+// pipeTransport cancels its requests when the server ends. An HTTP/1.1 body that
+// was never closed would otherwise keep goroutines in the bubble, and synctest
+// would panic where VerifyIdle has a better explanation.
+type pipeTransport struct {
+	own    *http.Transport
+	server context.Context
+}
+
+func (p pipeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(req.Context())
+	unwatch := context.AfterFunc(p.server, cancel)
+	context.AfterFunc(ctx, func() { unwatch() })
+	return p.own.RoundTrip(req.WithContext(ctx))
+}

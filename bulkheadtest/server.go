@@ -36,7 +36,8 @@ type Server struct {
 	URL string
 
 	t       testing.TB
-	connect func(*http.Transport)
+	ctx     context.Context // ends with the test, under mu
+	connect func(*http.Transport) http.RoundTripper
 
 	mu      sync.Mutex
 	handler http.Handler
@@ -60,12 +61,15 @@ func NewServer(t testing.TB, p Protocol) *Server {
 	s, config := newServer(t, p)
 	server := httptest.NewUnstartedServer(nil)
 	server.Config, server.EnableHTTP2 = config, p == HTTP2
-	s.connect = func(*http.Transport) {}
+	s.connect = func(own *http.Transport) http.RoundTripper { return own }
 	if p == HTTP2 {
 		server.StartTLS()
 		roots := x509.NewCertPool()
 		roots.AddCert(server.Certificate())
-		s.connect = func(own *http.Transport) { own.TLSClientConfig = &tls.Config{RootCAs: roots} }
+		s.connect = func(own *http.Transport) http.RoundTripper {
+			own.TLSClientConfig = &tls.Config{RootCAs: roots}
+			return own
+		}
 	} else {
 		server.Start()
 	}
@@ -82,7 +86,10 @@ func NewMemoryServer(t testing.TB, p Protocol) *Server {
 	config.Protocols.SetHTTP1(p == HTTP1)
 	config.Protocols.SetUnencryptedHTTP2(p == HTTP2)
 	l := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
-	s.connect = func(own *http.Transport) { own.Proxy, own.DialContext, own.Protocols = nil, l.dial, config.Protocols }
+	s.connect = func(own *http.Transport) http.RoundTripper {
+		own.Proxy, own.DialContext, own.Protocols = nil, l.dial, config.Protocols
+		return pipeTransport{own, s.ctx}
+	}
 	s.URL = "http://" + l.Addr().String()
 	go func() { _ = config.Serve(l) }() // ends with ErrServerClosed
 	return s
@@ -93,13 +100,13 @@ func newServer(t testing.TB, p Protocol) (*Server, *http.Server) {
 	if p != HTTP1 && p != HTTP2 {
 		t.Fatalf("bulkheadtest: Protocol is %d: must be HTTP1 or HTTP2", int(p))
 	}
-	s := &Server{t: t, changed: make(chan struct{})}
-	s.Recover()
 	ctx, cancel := context.WithCancel(context.Background())
+	s := &Server{t: t, ctx: ctx, changed: make(chan struct{})}
+	s.Recover()
 	config := &http.Server{
 		Handler:     http.HandlerFunc(s.serve),
 		BaseContext: func(net.Listener) context.Context { return ctx },
-		ErrorLog:    log.New(errorLog{s, ctx}, "bulkheadtest.Server: ", 0),
+		ErrorLog:    log.New(errorLog{s}, "bulkheadtest.Server: ", 0),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if state == http.StateNew {
 				s.count(func(stats *ServerStats) { stats.Connections++ })
@@ -117,15 +124,12 @@ func newServer(t testing.TB, p Protocol) (*Server, *http.Server) {
 }
 
 // errorLog gives what net/http reports to the test, for as long as that runs.
-type errorLog struct {
-	s   *Server
-	ctx context.Context // ends under s.mu
-}
+type errorLog struct{ s *Server }
 
 func (l errorLog) Write(text []byte) (int, error) {
 	l.s.mu.Lock()
 	defer l.s.mu.Unlock()
-	if l.ctx.Err() == nil {
+	if l.s.ctx.Err() == nil {
 		l.s.t.Logf("%s", text)
 	}
 	return len(text), nil
@@ -136,11 +140,10 @@ func (s *Server) Client(b *bulkhead.Bulkhead) *http.Client {
 	return bulkhead.NewClient(b, &bulkhead.ClientOptions{WrapTransport: s.WrapTransport})
 }
 
-// WrapTransport sets own up to reach s, and returns it. It is the
-// [bulkhead.ClientOptions.WrapTransport] of a client that needs other options too.
+// WrapTransport sets own up to reach s. Use it as the WrapTransport of a client
+// that needs other [bulkhead.ClientOptions] too.
 func (s *Server) WrapTransport(own *http.Transport) http.RoundTripper {
-	s.connect(own)
-	return own
+	return s.connect(own)
 }
 
 // Stats returns a snapshot. A server hears of a cancellation a moment after the
