@@ -81,22 +81,20 @@ func (b *Bulkhead) Stats() Stats {
 
 // metrics holds the counters, and what they were over the last minute.
 type metrics struct {
-	sem *semaphore
+	admitted atomic.Uint64
+	latency  histogram.Histogram
+	sem      *semaphore
 
-	mu        sync.Mutex // guards the rings, normal, and reading the histograms
+	mu        sync.Mutex // also guards reading the histograms
 	recent    window.Ring[traffic]
 	latencies window.Ring[histogram.Counts]
 	normal    baseline
+	verdicts  [numVerdicts]uint64 // successes are what the others leave of latency's count
 
 	canceled, wouldReject, fallbacks, skipped, abandoned atomic.Uint64
 
 	rejected [numReasons]atomic.Uint64
 	wait     histogram.Histogram
-
-	// Every call writes these, so they sit together, far from what it only reads.
-	admitted atomic.Uint64
-	verdicts [numVerdicts]atomic.Uint64
-	latency  histogram.Histogram
 }
 
 func (m *metrics) init(sem *semaphore) {
@@ -107,8 +105,14 @@ func (m *metrics) init(sem *semaphore) {
 }
 
 func (m *metrics) record(v verdict, took time.Duration) {
-	m.verdicts[v].Add(1)
+	if v == succeeded {
+		m.latency.Observe(took)
+		return
+	}
+	m.mu.Lock()
+	m.verdicts[v]++
 	m.latency.Observe(took)
+	m.mu.Unlock()
 }
 
 func (m *metrics) totalRejected() (n uint64) {
@@ -130,9 +134,13 @@ func (m *metrics) readLocked() (now clock.Time, t traffic, latencies histogram.C
 	now = clock.Now()
 	latencies, t.busySeconds = m.latency.Read()
 	t.offered = uint32(m.admitted.Load() + m.totalRejected() - m.rejected[ReasonBacklogFull].Load())
-	t.ended = uint32(latencies.Total())
-	t.succeeded = uint32(m.verdicts[succeeded].Load())
-	t.overloads = uint32(m.verdicts[timedOut].Load() + m.verdicts[overloaded].Load())
+	m.verdicts[succeeded] = latencies.Total()
+	t.ended = uint32(m.verdicts[succeeded])
+	for _, n := range m.verdicts[succeeded+1:] {
+		m.verdicts[succeeded] -= n
+	}
+	t.succeeded = uint32(m.verdicts[succeeded])
+	t.overloads = uint32(m.verdicts[timedOut] + m.verdicts[overloaded])
 	sample := func(at clock.Time) traffic {
 		t.fullTime, t.fullSlotSeconds = m.sem.saturation(at)
 		return t
@@ -154,9 +162,9 @@ func (m *metrics) fill(s *Stats) {
 	s.Latency = newHistogram(latencies, total.busySeconds)
 	s.Wait = newHistogram(m.wait.Read())
 
-	s.Succeeded, s.Ignored = m.verdicts[succeeded].Load(), m.verdicts[ignored].Load()
-	s.TimedOut, s.Panicked = m.verdicts[timedOut].Load(), m.verdicts[panicked].Load()
-	s.Failed = m.verdicts[failed].Load() + m.verdicts[overloaded].Load() + s.TimedOut + s.Panicked
+	s.Succeeded, s.Ignored = m.verdicts[succeeded], m.verdicts[ignored]
+	s.TimedOut, s.Panicked = m.verdicts[timedOut], m.verdicts[panicked]
+	s.Failed = m.verdicts[failed] + m.verdicts[overloaded] + s.TimedOut + s.Panicked
 	s.Fallbacks, s.Skipped = m.fallbacks.Load(), m.skipped.Load()
 	s.AbandonedBodies, s.WouldReject = m.abandoned.Load(), m.wouldReject.Load()
 	// Admitted is read after the outcomes, so that it is never less than their sum.

@@ -15,21 +15,17 @@ type permitContext Permit
 // arm returns the standard context.
 func (p *Permit) arm() context.Context {
 	p.once.Do(func() {
-		p.ctx, p.cancel = p.b.withDeadline(p.parent, p.deadline)
+		if deadlineOf(p.parent) <= p.deadline {
+			p.ctx, p.cancel = context.WithCancel(p.parent)
+		} else {
+			p.ctx, p.cancel = context.WithDeadlineCause(p.parent, p.deadline.Std(p.start), p.b.errTimeout)
+		}
 		// Either this sees the end, or endIfLast sees the flag.
 		if permitState(p.state.Or(uint32(armed))).ended() {
 			p.cancel()
 		}
 	})
 	return p.ctx
-}
-
-// withDeadline derives a context that the bulkhead's timeout ends at deadline.
-func (b *Bulkhead) withDeadline(ctx context.Context, deadline clock.Time) (context.Context, context.CancelFunc) {
-	if deadlineOf(ctx) <= deadline {
-		return context.WithCancel(ctx)
-	}
-	return context.WithDeadlineCause(ctx, deadline.Std(), b.errTimeout)
 }
 
 func deadlineOf(ctx context.Context) clock.Time {

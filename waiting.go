@@ -99,24 +99,23 @@ func (s *semaphore) dismissLocked(w *waiter, outcome Reason) {
 // wait blocks until w is dismissed, its time is up or ctx ends. If it returns
 // noReason the caller holds a slot, even if ctx has ended too.
 func (s *semaphore) wait(ctx context.Context, w *waiter) Reason {
-	var expired <-chan time.Time
 	if w.class != classDeferred {
-		timer := time.NewTimer(w.maxWait)
-		defer timer.Stop()
-		expired = timer.C
+		defer time.AfterFunc(w.maxWait, func() { s.giveUp(w) }).Stop()
 	}
 	select {
 	case <-w.done:
-		return w.outcome
 	case <-ctx.Done():
-	case <-expired:
+		s.giveUp(w)
 	}
+	return w.outcome
+}
+
+// giveUp takes w out of line, unless it has just been granted a slot. Only under
+// the lock is that certain, and leaving without asking would lose the slot for good.
+func (s *semaphore) giveUp(w *waiter) {
 	s.lock()
 	defer s.unlock(clock.Now())
-	// A slot may have been granted since the select. Only under the lock is it
-	// certain, and leaving without asking would lose that slot for good.
 	if w.queue != nil {
 		s.dismissLocked(w, ReasonWaitTimeout)
 	}
-	return w.outcome
 }

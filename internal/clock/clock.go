@@ -4,6 +4,7 @@ package clock
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,11 +24,24 @@ func Now() Time { return Time(time.Since(epoch)) }
 // Of converts a standard time.
 func Of(t time.Time) Time { return Time(t.Sub(epoch)) }
 
-// Std converts t to a standard time. It counts from the present, because the
-// wall clock may have been set since the process started.
-func (t Time) Std() time.Time {
-	now := time.Now()
-	return now.Add(t.Sub(Of(now)))
+// anchor is one moment on both clocks.
+type anchor struct {
+	at  Time
+	std time.Time
+}
+
+var recent atomic.Pointer[anchor]
+
+// Std converts t to a standard time. The wall clock may have been set since the
+// process started, so it counts from a reading within a second of now.
+func (t Time) Std(now Time) time.Time {
+	a := recent.Load()
+	if a == nil || now.Sub(a.at).Abs() > time.Second {
+		std := time.Now()
+		a = &anchor{Of(std), std}
+		recent.Store(a)
+	}
+	return a.std.Add(t.Sub(a.at))
 }
 
 // Add returns t+d, or Never if that would overflow.
