@@ -1,0 +1,2 @@
+// Package bench measures bulkhead beside its peers. Run it with "make bench".
+package bench
