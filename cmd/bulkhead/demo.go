@@ -101,7 +101,8 @@ func printComparison(w io.Writer, shared, isolated *service) error {
 
 	before, after := shared.lanes[payment].tally.outcomes(), isolated.lanes[payment].tally.outcomes()
 	_, err := fmt.Fprintf(w, "\nOf %d payments, the shared pool lost %d and bulkheads lost %d.\n"+
-		"Rejected: turned away at once. Failed: timeout or error. p99: of all calls.\n",
+		"Rejected: turned away at once. Failed: timeout or error. p99: of all calls.\n"+
+		"A server hears of a timeout a moment late, so its peak can pass the limit.\n",
 		before.succeeded+before.lost(), before.lost(), after.lost())
 	return err
 }

@@ -37,7 +37,7 @@ func (d *demo) serveDashboard(ctx context.Context, w io.Writer) error {
 	defer s.stop()
 	server := &http.Server{Handler: dashboard.Handler(all...), ReadHeaderTimeout: 5 * time.Second}
 	fmt.Fprintf(w, "Dashboard: http://%s/\n", listener.Addr())
-	fmt.Fprintf(w, "KYC is slow for %v in every %v, first after %v. Ends after %v, or on Ctrl-C.\n\n", spellLength, spellEvery, firstSpell, d.length)
+	fmt.Fprintf(w, "KYC is slow for %v in every %v, first after %v.\nThis ends after %v, or on Ctrl-C.\n\n", spellLength, spellEvery, firstSpell, d.length)
 
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return server.Serve(listener) })
