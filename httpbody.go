@@ -1,13 +1,11 @@
 package bulkhead
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
-	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -96,12 +94,12 @@ func (x *exchange) Close() error {
 
 // abandon ends a body whose context ended first.
 func (x *exchange) abandon() {
-	unread := !x.reading.Load()
-	if p := x.permit; x.fail(nil) && unread {
+	p, unread := x.permit, !x.reading.Load()
+	if x.fail(nil) && unread {
 		p.b.metrics.abandoned.Add(1)
 		defer p.b.log(p.parent, slog.LevelWarn, "response body was not closed before its context ended", requestAttrs(&x.req)...)
 	}
-	x.end()
+	_ = p.b.contain(p.parent, x.end) // it logs a panic, and there is no caller to tell
 }
 
 // fail makes err the result, and reports whether it was the first.
@@ -141,30 +139,4 @@ func (x *exchange) explain(err error) error {
 		return ended
 	}
 	return err
-}
-
-// inMemoryBody is the type that http.NewRequest gives a string or bytes.
-var inMemoryBody = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
-
-// closeOnCancel makes a request body close when ctx ends. HTTP/1.1 otherwise
-// waits for a stalled Read, past any deadline.
-func closeOnCancel(ctx context.Context, body io.ReadCloser) io.ReadCloser {
-	// Closing these does nothing, and net/http sends them faster if it sees their type.
-	if body == nil || body == http.NoBody || reflect.TypeOf(body) == inMemoryBody {
-		return body
-	}
-	u := &upload{Reader: body, close: sync.OnceValue(body.Close)}
-	u.unwatch = context.AfterFunc(ctx, func() { _ = u.close() })
-	return u
-}
-
-type upload struct {
-	io.Reader
-	close   func() error
-	unwatch func() bool
-}
-
-func (u *upload) Close() error {
-	u.unwatch()
-	return u.close()
 }

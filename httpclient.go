@@ -1,13 +1,8 @@
 package bulkhead
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
-
-	"github.com/bulkhead/bulkhead/internal/clock"
 )
 
 // ClientOptions adjusts [NewClient]. Every field may be nil.
@@ -22,15 +17,10 @@ type ClientOptions struct {
 	// Fallback answers a rejected request, for SDKs that own the call. It also
 	// gets the errors that [Config.FallbackOn] accepts, where a failing response
 	// is a [StatusError]. It is never used for the later hops of a redirect.
+	// It may read a rejected request's body until it returns. If it fails, the
+	// caller's error matches both its error and the cause.
 	Fallback func(*http.Request, error) (*http.Response, error)
 }
-
-// StatusError is the status code of a response that counts as a failure. Only
-// [Config.FallbackOn] and [ClientOptions.Fallback] are given one.
-type StatusError int
-
-// Error returns a text such as "HTTP status 503".
-func (e StatusError) Error() string { return "HTTP status " + strconv.Itoa(int(e)) }
 
 // NewClient returns a client whose requests go through b, on a connection pool
 // of its own that is sized by the limit. opts may be nil.
@@ -59,7 +49,7 @@ type transport struct {
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	r := request{outbound: req, hop: req.Response != nil}
 	if r.hop {
-		r.deadline = t.chains.deadline(req.Response)
+		r.deadline = t.chains.take(req.Response)
 	}
 	p, err := t.b.acquire(req.Context(), &r)
 	if err != nil {
@@ -85,7 +75,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // send runs an admitted request, and leaves the permit to the response's body.
 // A response that counts as a failure comes with a StatusError.
 func (t *transport) send(p *Permit, req *http.Request) (_ *http.Response, err error) {
-	x := &exchange{permit: p, pools: &t.pools, verdict: panicked}
+	x := &exchange{permit: p, pools: &t.pools, verdict: panicked} // until the transport and IsFailure have returned
 	defer func() {
 		if x.verdict == panicked {
 			x.end()
@@ -93,7 +83,7 @@ func (t *transport) send(p *Permit, req *http.Request) (_ *http.Response, err er
 	}()
 	x.pool = t.pools.current()
 	x.req = *req.WithContext(p.Context())
-	x.req.Body = closeOnCancel(p.Context(), req.Body)
+	closeUploadOnCancel(&x.req)
 	resp, err := x.pool.roundTripper().RoundTrip(&x.req)
 	if err == nil && resp == nil {
 		err = fmt.Errorf("bulkhead %s: the transport returned neither a response nor an error", t.b.cfg.Name)
@@ -127,46 +117,6 @@ func (t *transport) judge(resp *http.Response) verdict {
 		return overloaded
 	default:
 		return failed
-	}
-}
-
-// fallsBackOn asks Config.FallbackOn, and frees the slot if that panics.
-func (t *transport) fallsBackOn(resp *http.Response, cause error) bool {
-	defer func() { discard(resp) }()
-	ok := t.b.fallsBackOn(cause)
-	resp = nil
-	return ok
-}
-
-func (t *transport) fallBack(req *http.Request, replaced *http.Response, cause error) (*http.Response, error) {
-	if t.opts.Fallback == nil {
-		return nil, cause
-	}
-	resp, err := fallBack(req.Context(), t.b, replaced, cause, []Fallback[*http.Response]{
-		func(context.Context, error) (*http.Response, error) { return t.opts.Fallback(req, cause) },
-	})
-	if err != nil {
-		discard(resp)
-		return nil, err
-	}
-	if resp != nil && resp.Request == nil {
-		answer := *resp // the fallback may give the same one to every caller
-		answer.Request, resp = req, &answer
-	}
-	return resp, nil
-}
-
-// brokenChain is the error of a hop that was not admitted. The first request
-// ran, and may have had its effect, so this must not pass for a rejection.
-func (t *transport) brokenChain(err error, deadline clock.Time) error {
-	rejection, ok := errors.AsType[*RejectedError](err)
-	switch {
-	case !ok:
-		return err
-	case clock.Now() >= deadline:
-		return t.b.errTimeout
-	default:
-		return errors.New("request sent, but its redirect was not followed: " + rejection.Error())
 	}
 }
 

@@ -47,7 +47,7 @@ func (ps *pools) current() *pool {
 // done follows each request, and winds down a pool that has been replaced.
 func (ps *pools) done(p *pool) {
 	if p != nil && p != ps.latest.Load() {
-		p.own.CloseIdleConnections()
+		p.closeIdle()
 	}
 }
 
@@ -114,5 +114,5 @@ func hostKey(u *url.URL) string {
 	case "https":
 		host = strings.TrimSuffix(host, ":443")
 	}
-	return strings.ToLower(strings.TrimSuffix(host, "."))
+	return strings.ToLower(strings.TrimSuffix(strings.Replace(host, ".:", ":", 1), "."))
 }

@@ -13,7 +13,8 @@ import (
 // is held until next returns.
 //
 // The ResponseWriter is passed on as it is, so flushing and hijacking work. The
-// status is therefore not seen: only a panic or a timeout counts as a failure.
+// status is therefore not seen: only a panic or a timeout counts as a failure,
+// and [http.ErrAbortHandler] after the client has left does not.
 func Handler(b *Bulkhead, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p, err := b.acquire(r.Context(), &request{ownSlot: true})
@@ -24,10 +25,36 @@ func Handler(b *Bulkhead, next http.Handler) http.Handler {
 			return
 		}
 		_ = p.run(func(ctx context.Context) error { // the error only serves the verdict
-			next.ServeHTTP(w, r.WithContext(ctx))
+			inner := r.WithContext(ctx)
+			defer removeUploads(inner, r)
+			defer excuseAbort(p)
+			next.ServeHTTP(w, inner)
 			return r.Context().Err()
 		})
 	})
+}
+
+// removeUploads removes the temporary files of a form that was parsed on a copy
+// of the request. The server does that for the original alone.
+func removeUploads(inner, outer *http.Request) {
+	if form := inner.MultipartForm; form != nil && form != outer.MultipartForm {
+		_ = form.RemoveAll() // as in net/http, nobody is left to tell
+	}
+}
+
+// excuseAbort, when deferred, keeps clients that hang up from opening the
+// circuit. A reverse proxy answers each of them by panicking with ErrAbortHandler.
+func excuseAbort(p *Permit) {
+	left := p.parent.Err()
+	if left == nil {
+		return
+	}
+	if r := recover(); r != nil {
+		if r == http.ErrAbortHandler { //nolint:errorlint // net/http compares it this way too
+			p.Release(left)
+		}
+		panic(r)
+	}
 }
 
 // WriteUnavailable reports whether err is a rejection, and if so answers 503

@@ -1,0 +1,323 @@
+package bulkhead_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/bulkheadtest"
+)
+
+func TestHTTPSlotIsHeldWhileTheBodyStreams(t *testing.T) {
+	httpEverywhere(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 5})
+		client := d.Client(b)
+		d.stallAfter("start", nil)
+		for range 5 {
+			defer httpOpen(t.Context(), t, client, d.URL).Body.Close()
+		}
+		for range 45 {
+			_, err := client.Get(d.URL)
+			require.ErrorContains(t, err, "bulkhead dep: at capacity (5/5)")
+			rejection(t, err)
+		}
+		assert.Equal(t, 5, d.Stats().Peak)
+		assert.Equal(t, httpTally{InFlight: 5, Rejected: 45}, httpTallyOf(b))
+	})
+}
+
+func TestHTTPSlotIsFreedWhenTheBodyEnds(t *testing.T) {
+	for name, tc := range map[string]struct {
+		serve func(http.ResponseWriter)
+		end   func(*testing.T, io.ReadCloser)
+		want  httpTally
+	}{
+		"EOF": {
+			serve: func(w http.ResponseWriter) { fmt.Fprint(w, "rest") },
+			end:   func(t *testing.T, body io.ReadCloser) { assert.NoError(t, iotest.TestReader(body, []byte("rest"))) },
+			want:  httpTally{Succeeded: 1},
+		},
+		"read error": {
+			serve: func(http.ResponseWriter) { panic(http.ErrAbortHandler) },
+			end: func(t *testing.T, body io.ReadCloser) {
+				_, err := io.ReadAll(body)
+				assert.Error(t, err)
+			},
+			want: httpTally{Failed: 1},
+		},
+		"Close": {
+			serve: func(w http.ResponseWriter) { fmt.Fprint(w, "rest") },
+			end: func(t *testing.T, body io.ReadCloser) {
+				assert.NoError(t, body.Close())
+				_, err := body.Read(make([]byte, 1))
+				assert.ErrorIs(t, err, http.ErrBodyReadAfterClose)
+			},
+			want: httpTally{Succeeded: 1},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpEverywhere(t, func(t *testing.T, d httpDep) {
+				b, proceed := newBulkhead(t, bulkhead.Config{}), make(chan struct{})
+				d.Handle(func(w http.ResponseWriter, _ *http.Request) {
+					w.(http.Flusher).Flush()
+					<-proceed
+					tc.serve(w)
+				})
+				resp := httpOpen(t.Context(), t, d.Client(b), d.URL)
+				close(proceed)
+				assert.Equal(t, httpTally{InFlight: 1}, httpTallyOf(b))
+				tc.end(t, resp.Body)
+				assert.Equal(t, tc.want, httpTallyOf(b))
+			})
+		})
+	}
+}
+
+func TestHTTPBodyEndedThreeWaysAtOnceFreesOneSlot(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{})
+		client := d.Client(b)
+		for range 100 {
+			ctx, cancel := context.WithCancel(t.Context())
+			resp := httpOpen(ctx, t, client, d.URL)
+			var wg sync.WaitGroup
+			wg.Go(func() { _, _ = io.ReadAll(resp.Body) })
+			wg.Go(func() { resp.Body.Close() })
+			wg.Go(cancel)
+			wg.Wait()
+			synctest.Wait()
+		}
+		tally := httpTallyOf(b)
+		assert.Equal(t, []int{0, 100}, []int{tally.InFlight, tally.Succeeded + tally.Ignored})
+	})
+}
+
+func TestHTTPBodyNeverClosedIsFreedCountedAndLoggedOnce(t *testing.T) {
+	for name, tc := range map[string]struct {
+		timeout time.Duration
+		cancel  bool
+		want    httpTally
+	}{
+		"cancel":            {timeout: time.Hour, cancel: true, want: httpTally{Ignored: 1, Abandoned: 1}},
+		"cancel, NoTimeout": {timeout: bulkhead.NoTimeout, cancel: true, want: httpTally{Ignored: 1, Abandoned: 1}},
+		"timeout":           {timeout: time.Second, want: httpTally{Failed: 1, TimedOut: 1, Abandoned: 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				var logs logRecorder
+				b := newBulkhead(t, bulkhead.Config{Timeout: tc.timeout, Logger: logs.logger()})
+				d.stallAfter("{}", nil)
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				resp := httpOpen(ctx, t, d.Client(b), d.URL+"/secret?token=secret")
+				require.NoError(t, json.NewDecoder(resp.Body).Decode(new(struct{})))
+				if tc.cancel {
+					cancel()
+				}
+				time.Sleep(time.Minute)
+				assert.Equal(t, tc.want, httpTallyOf(b))
+
+				resp.Body.Close()
+				assert.Equal(t, tc.want, httpTallyOf(b))
+				require.Len(t, logs.all(), 1)
+				record := logs.all()[0]
+				assert.Equal(t, slog.LevelWarn, record.level)
+				assert.Contains(t, record.msg, "not closed")
+				assert.Equal(t, map[string]string{"bulkhead": "dep", "method": "GET", "host": resp.Request.URL.Host}, record.attrs)
+			})
+		})
+	}
+}
+
+func TestHTTPPanicWhileFreeingAnAbandonedBodyIsLoggedAndNotFatal(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		var logs logRecorder
+		b := newBulkhead(t, bulkhead.Config{Logger: logs.logger(), IsFailure: func(error) bool { panic("in IsFailure") }})
+		httpOpen(t.Context(), t, d.Client(b), d.URL)
+		time.Sleep(time.Hour)
+		assert.Equal(t, httpTally{Failed: 1, Abandoned: 1}, httpTallyOf(b))
+		require.NotEmpty(t, logs.all())
+		assert.Equal(t, "in IsFailure", logs.all()[0].attrs["panic"])
+	})
+}
+
+func TestHTTPResponseWithNoBodyFreesItsSlotAtOnce(t *testing.T) {
+	for _, tc := range []struct {
+		method string
+		status int
+	}{{"HEAD", 200}, {"GET", 204}, {"GET", 304}, {"GET", 200}} {
+		t.Run(fmt.Sprint(tc), func(t *testing.T) {
+			httpEverywhere(t, func(t *testing.T, d httpDep) {
+				b := newBulkhead(t, bulkhead.Config{})
+				d.Handle(func(w http.ResponseWriter, r *http.Request) {
+					if r.Method == http.MethodHead {
+						w.Header().Set("Content-Length", "100")
+					}
+					w.WriteHeader(tc.status)
+					if tc.status != http.StatusOK {
+						w.(http.Flusher).Flush() // on HTTP/2, the length is then unknown
+					}
+				})
+				resp, err := d.Client(b).Do(httpRequest(t.Context(), t, tc.method, d.URL, nil))
+				assert.Equal(t, httpTally{Succeeded: 1}, httpTallyOf(b))
+				assert.Equal(t, fmt.Sprint(tc.status, " "), httpText(resp, err))
+			})
+		})
+	}
+}
+
+func TestHTTPHandMadeResponseHoldsItsSlotOnlyIfItHasABody(t *testing.T) {
+	empty := func() io.ReadCloser { return io.NopCloser(strings.NewReader("")) }
+	for name, tc := range map[string]struct {
+		resp http.Response
+		held int
+	}{
+		"nil body":           {},
+		"NoBody":             {resp: http.Response{Body: http.NoBody}},
+		"Content-Length 0":   {resp: http.Response{Body: empty(), Header: http.Header{"Content-Length": {"0"}}}},
+		"no ContentLength":   {resp: *httpOK("text"), held: 1},
+		"trailers to follow": {resp: http.Response{Body: empty(), ProtoMajor: 2, Trailer: http.Header{"Sum": nil}}, held: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBulkhead(t, bulkhead.Config{})
+			client := httpStubClient(b, func(*http.Request) (*http.Response, error) { return &tc.resp, nil })
+			defer httpOpen(t.Context(), t, client, httpStubURL).Body.Close()
+			assert.Equal(t, tc.held, b.Stats().InFlight)
+		})
+	}
+}
+
+func TestHTTPBodyIsClosedOnceAndBeforeTheSlotIsFreed(t *testing.T) {
+	for name, end := range map[string]func(io.ReadCloser){
+		"EOF":     func(body io.ReadCloser) { _, _ = io.ReadAll(body) },
+		"Close":   func(body io.ReadCloser) { body.Close() },
+		"timeout": func(io.ReadCloser) { time.Sleep(time.Hour) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b, heldAtClose := newBulkhead(t, bulkhead.Config{}), make(chan int, 9)
+				client := d.clientWith(b, bulkhead.ClientOptions{WrapTransport: func(own *http.Transport) http.RoundTripper {
+					return httpStub(func(req *http.Request) (*http.Response, error) {
+						resp, err := own.RoundTrip(req)
+						require.NoError(t, err)
+						body := resp.Body
+						resp.Body = &httpSpyBody{Reader: body, onClose: func() { body.Close(); heldAtClose <- b.Stats().InFlight }}
+						return resp, nil
+					})
+				}})
+				resp := httpOpen(t.Context(), t, client, d.URL)
+				end(resp.Body)
+				require.Len(t, heldAtClose, 1)
+				resp.Body.Close()
+				assert.Equal(t, 1, <-heldAtClose)
+				assert.Empty(t, heldAtClose)
+			})
+		})
+	}
+}
+
+func TestHTTPGzipErrorFreesTheConnectionWithTheSlot(t *testing.T) {
+	httpEverywhere(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{})
+		client := d.Client(b)
+		d.stallAfter("this is not what gzip looks like", http.Header{"Content-Encoding": {"gzip"}})
+		_, err := io.ReadAll(httpOpen(t.Context(), t, client, d.URL).Body)
+		require.ErrorIs(t, err, gzip.ErrHeader)
+		d.Recover()
+		assert.Equal(t, "200 ok", httpText(client.Get(d.URL)))
+		d.AwaitInFlight(0)
+		assert.Equal(t, httpTally{Succeeded: 1, Failed: 1}, httpTallyOf(b))
+	})
+}
+
+func TestHTTPReadAfterTheContextEndedReturnsItsError(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		client := d.Client(newBulkhead(t, bulkhead.Config{Timeout: time.Second}))
+		d.stallAfter("start", nil)
+		resp := httpOpen(t.Context(), t, client, d.URL)
+		time.Sleep(time.Minute)
+		assert.ErrorIs(t, httpError(resp, nil), context.DeadlineExceeded)
+
+		ctx, cancel := context.WithCancelCause(t.Context())
+		resp = httpOpen(ctx, t, client, d.URL)
+		cancel(errBoom)
+		synctest.Wait()
+		assert.ErrorIs(t, httpError(resp, nil), context.Canceled)
+	})
+}
+
+func TestHTTPCloseEndsABlockedRead(t *testing.T) {
+	for _, encoding := range []string{"identity", "gzip"} {
+		t.Run(encoding, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b := newBulkhead(t, bulkhead.Config{})
+				d.stallAfter("", http.Header{"Content-Encoding": {encoding}})
+				httpCloseDuringRead(t, b, httpOpen(t.Context(), t, d.Client(b), d.URL))
+			})
+		})
+	}
+	t.Run("a body whose Close waits for its Read", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			b := newBulkhead(t, bulkhead.Config{})
+			client := httpStubClient(b, func(req *http.Request) (*http.Response, error) {
+				r, w := io.Pipe()
+				context.AfterFunc(req.Context(), func() { w.CloseWithError(errBoom) })
+				return &http.Response{StatusCode: http.StatusOK, Body: &httpSpyBody{Reader: r, onClose: func() { <-req.Context().Done() }}}, nil
+			})
+			httpCloseDuringRead(t, b, httpOpen(t.Context(), t, client, httpStubURL))
+		})
+	})
+}
+
+func httpCloseDuringRead(t *testing.T, b *bulkhead.Bulkhead, resp *http.Response) {
+	start, result := time.Now(), make(chan error)
+	go func() {
+		_, err := resp.Body.Read(make([]byte, 1))
+		result <- err
+	}()
+	synctest.Wait()
+	resp.Body.Close()
+	assert.ErrorIs(t, <-result, http.ErrBodyReadAfterClose)
+	assert.Zero(t, time.Since(start))
+	assert.Equal(t, httpTally{Succeeded: 1}, httpTallyOf(b))
+}
+
+// From Go 1.27, HTTP/1.1 spends up to 50 ms after Close trying to save the connection.
+func TestHTTPEarlyCloseHoldsUpTheNextCallForAMomentAtMost(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		client, start := d.Client(newBulkhead(t, bulkhead.Config{})), time.Now()
+		d.stallAfter("start", nil)
+		httpOpen(t.Context(), t, client, d.URL).Body.Close()
+		assert.Zero(t, time.Since(start))
+		d.Recover()
+		assert.Equal(t, "200 ok", httpText(client.Get(d.URL)))
+		assert.LessOrEqual(t, time.Since(start), 50*time.Millisecond)
+	})
+}
+
+func TestHTTPContextLivesUntilTheBodyEnds(t *testing.T) {
+	large := bytes.Repeat([]byte("0123456789abcdef"), 1<<19) // more than any buffer on the way
+	httpEverywhere(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{})
+		d.Handle(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(large) })
+		n, err := io.Copy(io.Discard, httpOpen(t.Context(), t, d.Client(b), d.URL).Body)
+		require.NoError(t, err)
+		assert.EqualValues(t, len(large), n)
+		bulkheadtest.VerifyIdle(t, b)
+	})
+}
