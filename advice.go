@@ -37,8 +37,11 @@ type Advice struct {
 	Why string
 }
 
-// slowFactor is how many times its normal latency makes a dependency slow.
-const slowFactor = 2.5
+const (
+	slowFactor     = 2.5  // times its normal latency makes a dependency slow
+	saturatedShare = 0.10 // of the time at capacity is too much
+	idleShare      = 0.01 // or less may be too little
+)
 
 // Advise judges the limit by the last minute of traffic, rejected calls
 // included. It changes nothing.
@@ -66,9 +69,11 @@ func (b *Bulkhead) Advise() Advice {
 	saturation := o.saturation(o.span)
 	facts := fmt.Sprintf("At capacity %.1f%% of the time, with %.1f calls/s offered at a p99 of %v", 100*saturation, load.Rate, rounded(load.P99))
 	switch {
-	case saturation < 0.01 && limit > needed:
+	case saturation < idleShare && limit > needed:
 		return Advice{VerdictGenerous, needed, fmt.Sprintf("%s; %d slots would do, and would contain a slowdown sooner.", facts, needed)}
-	case saturation <= 0.10 && limit > 0:
+	case limit == 0:
+		return keep(VerdictNoData, "The limit is 0, so every call is rejected.")
+	case saturation <= saturatedShare:
 		return keep(VerdictRight, facts+"; the limit fits.")
 	case o.limit < limit && b.limits.quota.Load() != nil:
 		return keep(VerdictOverCeiling, fmt.Sprintf("%s; that needs %d slots, and the shared ceiling leaves %d.", facts, needed, o.limit))
@@ -76,6 +81,10 @@ func (b *Bulkhead) Advise() Advice {
 		return keep(VerdictDependencySlow, fmt.Sprintf("%s; the dependency is overloaded and the limit has adapted to %d, so do not raise it.", facts, o.limit))
 	}
 	if needed <= limit {
+		// Either calls come in bursts, or a slowdown has begun that is too young to show.
+		if float64(o.fullTime) <= slowFactor*float64(load.P99) {
+			return keep(VerdictNoData, facts+"; it is too soon to tell a burst from a slowdown.")
+		}
 		needed, facts = min(limit+(limit+3)/4, MaxLimit), facts+", in bursts"
 	}
 	if ceiling := b.cfg.Ceiling; ceiling > 0 && needed > ceiling {
@@ -83,60 +92,6 @@ func (b *Bulkhead) Advise() Advice {
 	}
 	return Advice{VerdictTooSmall, needed, fmt.Sprintf("%s; latency is normal, so raise the limit to %d.", facts, needed)}
 }
-
-// observation is the last minute of a bulkhead.
-type observation struct {
-	traffic
-	occupancy
-	span   time.Duration
-	p99    time.Duration
-	normal time.Duration // 0 if not learned yet
-	worst  time.Duration // the highest mean latency from any second of the minute until now
-}
-
-func (m *metrics) observe() observation {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now, total, latencies := m.readLocked()
-	from, base := m.recent.Oldest(now)
-	o := observation{traffic: total.since(base), occupancy: m.sem.occupancy(now), span: now.Sub(from)}
-	_, earlier := m.latencies.Oldest(now)
-	if recent := latencies.Since(earlier); recent.Total() > 0 {
-		o.p99 = recent.Quantile(0.99)
-	}
-	if m.normal.samples > 0 {
-		o.normal = seconds(m.normal.seconds)
-	}
-	// The minute's mean hides a slowdown that has just begun, and calls that are
-	// stuck are not in it at all. By Little's Law, slot time at capacity over the
-	// calls that ended is a floor on the latency, and that does count them.
-	for at, base := range m.recent.All(now) {
-		t := total.since(base)
-		mean := t.fullSlotSeconds / float64(int(t.ended)+max(o.limit, 1))
-		if t.ended >= enoughCalls && (now.Sub(at) >= 5*time.Second || at == from) {
-			mean = max(mean, t.meanSeconds())
-		}
-		o.worst = max(o.worst, seconds(mean))
-	}
-	return o
-}
-
-// slowness says how the dependency is slow, or "" if it is not.
-func (o *observation) slowness(slowCall time.Duration) string {
-	switch {
-	case o.normal > 0 && float64(o.worst) > slowFactor*float64(o.normal):
-		return fmt.Sprintf("Calls take %v or more, against a normal %v", rounded(o.worst), rounded(o.normal))
-	case o.overloads >= 3 && o.overloads > o.ended/10:
-		return fmt.Sprintf("%d of the last %d calls timed out or met an overload", o.overloads, o.ended)
-	case o.normal > 0 && o.stalled > max(o.p99*3/2, 2*o.normal, time.Second),
-		o.normal == 0 && o.stalled > slowCall:
-		return fmt.Sprintf("Every slot is taken and no call has ended for %v", rounded(o.stalled))
-	default:
-		return ""
-	}
-}
-
-func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
 // rounded keeps three significant digits.
 func rounded(d time.Duration) time.Duration {

@@ -74,14 +74,14 @@ func (c *Config) validate() error {
 	check(&v, c.MaxQueue >= 0, "Config.MaxQueue", c.MaxQueue, notNegative)
 	check(&v, c.MaxQueue <= 0 || c.MaxWait != 0, "Config.MaxQueue", c.MaxQueue, "needs a MaxWait above 0")
 	check(&v, c.Reserved >= 0, "Config.Reserved", c.Reserved, notNegative)
-	check(&v, c.Reserved < max(c.Limit, 1), "Config.Reserved", c.Reserved, fmt.Sprintf("must be under Limit (%d)", c.Limit))
+	check(&v, c.Reserved < max(c.Limit, 1), "Config.Reserved", c.Reserved, "must be under Limit", c.Limit)
 	check(&v, c.PerKey >= 0, "Config.PerKey", c.PerKey, notNegative)
 	if c.Breaker != nil {
 		c.Breaker.validate(&v)
 	}
 	if a := c.Adaptive; a != nil {
 		check(&v, a.Floor >= 0, "Config.Adaptive.Floor", a.Floor, notNegative)
-		check(&v, a.Floor <= max(c.Limit, 0), "Config.Adaptive.Floor", a.Floor, fmt.Sprintf("must not exceed Limit (%d)", c.Limit))
+		check(&v, a.Floor <= max(c.Limit, 0), "Config.Adaptive.Floor", a.Floor, "must not exceed Limit", c.Limit)
 	}
 	return v.err(c.Name)
 }
@@ -91,16 +91,20 @@ const notNegative = "must not be negative"
 // validation collects every broken rule, so that one error shows them all.
 type validation []string
 
-func check[T any](v *validation, ok bool, field string, value T, rule string) {
+// check notes a broken rule. If a bound is given, it is shown after the rule.
+func check[T any](v *validation, ok bool, field string, value T, rule string, bound ...T) {
 	if !ok {
+		for _, b := range bound {
+			rule += fmt.Sprintf(" (%v)", b)
+		}
 		*v = append(*v, fmt.Sprintf("%s is %v: %s", field, value, rule))
 	}
 }
 
 func (v *validation) limit(field string, n, least, ceiling int) {
 	check(v, n >= least, field, n, fmt.Sprintf("must be at least %d", least))
-	check(v, n <= MaxLimit, field, n, fmt.Sprintf("must not exceed MaxLimit (%d)", MaxLimit))
-	check(v, n <= ceiling || ceiling <= 0, field, n, fmt.Sprintf("must not exceed Ceiling (%d)", ceiling))
+	check(v, n <= MaxLimit, field, n, "must not exceed MaxLimit", MaxLimit)
+	check(v, n <= ceiling || ceiling <= 0, field, n, "must not exceed Ceiling", ceiling)
 }
 
 func (v *validation) err(name string) error {

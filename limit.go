@@ -60,13 +60,6 @@ func (l *limits) adapt(epoch uint32, v verdict) {
 	}
 }
 
-// wantMore tells the quota's owner, if any, that a call found no slot.
-func (l *limits) wantMore() {
-	if q := l.quota.Load(); q != nil {
-		q.signal()
-	}
-}
-
 func (l *limits) applyLocked() {
 	configured, limit := int(l.configured.Load()), l.adaptive.limit
 	if q := l.quota.Load(); q != nil {

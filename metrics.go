@@ -173,8 +173,7 @@ func (m *metrics) fill(s *Stats) {
 		s.RejectedBy[reason] = m.rejected[reason].Load()
 		s.Rejected += s.RejectedBy[reason]
 	}
-	o := m.sem.occupancy(now)
-	s.Limit, s.InFlight, s.Waiting = o.limit, o.inFlight, o.waiting
+	s.Limit, s.InFlight, s.Waiting = m.sem.occupancy()
 }
 
 func newHistogram(counts histogram.Counts, seconds float64) Histogram {

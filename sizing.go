@@ -101,13 +101,15 @@ func (l *Load) validate() error {
 	check(&v, l.Rate > 0 && !math.IsInf(l.Rate, 0), "Load.Rate", l.Rate, "must be a positive, finite number of calls per second")
 	check(&v, l.P99 > 0, "Load.P99", l.P99, "must be positive")
 	check(&v, l.Mean >= 0, "Load.Mean", l.Mean, notNegative)
-	check(&v, l.Mean <= l.P99 || l.P99 <= 0, "Load.Mean", l.Mean, fmt.Sprintf("must not exceed P99 (%v)", l.P99))
+	check(&v, l.Mean <= l.P99 || l.P99 <= 0, "Load.Mean", l.Mean, "must not exceed P99", l.P99)
 	check(&v, l.Headroom >= 0 && l.Headroom <= 10, "Load.Headroom", l.Headroom, "must be from 0 to 10, where 0.25 is 25%")
 	check(&v, l.MaxRejection >= 0 && l.MaxRejection < 1, "Load.MaxRejection", l.MaxRejection, "must be from 0 to under 1, where 0.01 is 1%")
 	check(&v, l.TotalCeiling >= 0, "Load.TotalCeiling", l.TotalCeiling, notNegative)
 	check(&v, l.Replicas >= 0, "Load.Replicas", l.Replicas, notNegative)
-	check(&v, l.TotalCeiling <= 0 || l.Replicas <= l.TotalCeiling, "Load.Replicas", l.Replicas, fmt.Sprintf(
-		"TotalCeiling (%d) has less than a slot for each; share one fleet ceiling among them with bulkheadredis", l.TotalCeiling))
+	if l.TotalCeiling > 0 && l.Replicas > l.TotalCeiling {
+		v = append(v, fmt.Sprintf("Load.Replicas is %d: TotalCeiling (%d) has less than a slot for each; "+
+			"share one fleet ceiling among them with bulkheadredis", l.Replicas, l.TotalCeiling))
+	}
 	return v.err("")
 }
 
