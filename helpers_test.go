@@ -59,12 +59,12 @@ func release(permits []*bulkhead.Permit) {
 }
 
 // rejection requires err to be a rejection.
-func rejection(t testing.TB, err error) *bulkhead.RejectedError {
+func rejection(t testing.TB, err error) bulkhead.RejectedError {
 	t.Helper()
 	require.ErrorIs(t, err, bulkhead.ErrRejected)
 	var rejected *bulkhead.RejectedError
 	require.ErrorAs(t, err, &rejected)
-	return rejected
+	return *rejected
 }
 
 func succeed(context.Context) error { return nil }

@@ -1,0 +1,244 @@
+package bulkhead_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead"
+)
+
+// ledger is a backlog of numbers that notes how each ended.
+type ledger struct {
+	*bulkhead.Backlog[int]
+	mu    sync.Mutex
+	fates map[int][]string
+}
+
+func newLedger(t *testing.T, b *bulkhead.Bulkhead, size int, handle func(context.Context, int) error) *ledger {
+	l := &ledger{fates: map[int][]string{}}
+	var err error
+	l.Backlog, err = bulkhead.NewBacklog(b, bulkhead.BacklogConfig[int]{
+		Size: size,
+		Handle: func(ctx context.Context, item int) error {
+			err := handle(ctx, item)
+			if err == nil {
+				l.note(item, "handled")
+			}
+			return err
+		},
+		OnGiveUp: func(_ context.Context, item int, err error) { l.note(item, "given up: "+err.Error()) },
+	})
+	require.NoError(t, err)
+	return l
+}
+
+func (l *ledger) note(item int, fate string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.fates[item] = append(l.fates[item], fate)
+}
+
+func (l *ledger) fill(t *testing.T, n int) {
+	for i := range n {
+		require.NoError(t, l.Add(t.Context(), i))
+	}
+}
+
+func (l *ledger) drain(t *testing.T) {
+	unfinished, err := l.Shutdown(t.Context())
+	require.NoError(t, err)
+	require.Empty(t, unfinished)
+}
+
+func eachTaking(d time.Duration) func(context.Context, int) error {
+	return func(ctx context.Context, _ int) error { return taking(d)(ctx) }
+}
+
+func TestBadBacklogConfigIsRefusedByField(t *testing.T) {
+	_, err := bulkhead.NewBacklog(newBulkhead(t, bulkhead.Config{}), bulkhead.BacklogConfig[int]{Attempts: -1})
+	for _, want := range []string{"Size is 0", "Handle is nil", "OnGiveUp is nil", "Attempts is -1"} {
+		assert.ErrorContains(t, err, "BacklogConfig."+want)
+	}
+}
+
+func TestBacklog(t *testing.T) {
+	inBubble(t, "waits for a slot without polling, and keeps values but not cancellation", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Timeout: bulkhead.NoTimeout})
+		held := hold(t, b, 1)
+		l := newLedger(t, b, 5, func(ctx context.Context, _ int) error {
+			assert.Equal(t, "r1", ctx.Value(requestIDKey{}))
+			return ctx.Err()
+		})
+		ctx, cancel := context.WithCancel(context.WithValue(held[0].Context(), requestIDKey{}, "r1"))
+		require.NoError(t, l.Add(ctx, 7))
+		cancel()
+		time.Sleep(time.Hour)
+		assert.Equal(t, 1, l.Len(), "it does not borrow")
+		assert.Zero(t, b.Stats().Rejected)
+		release(held)
+		synctest.Wait()
+		assert.Equal(t, map[int][]string{7: {"handled"}}, l.fates)
+	}) // which would hang if an empty backlog kept a goroutine
+	inBubble(t, "refuses what it could not check", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		l, other := newLedger(t, b, 2, eachTaking(time.Second)), newLedger(t, b, 2, eachTaking(0))
+		l.fill(t, 2)
+		assert.Equal(t, bulkhead.ReasonBacklogFull, rejection(t, l.Add(t.Context(), 2)).Reason)
+		l.drain(t)
+		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, l.Add(t.Context(), 2)).Reason)
+		require.NoError(t, b.Shutdown(t.Context()))
+		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, other.Add(t.Context(), 2)).Reason)
+		assert.Len(t, l.fates, 2)
+	})
+	inBubble(t, "retries with backoff, then gives up", func(t *testing.T) {
+		var tries []time.Time
+		l := newLedger(t, newBulkhead(t, bulkhead.Config{}), 1, func(context.Context, int) error {
+			tries = append(tries, time.Now())
+			return errBoom
+		})
+		l.fill(t, 1)
+		l.drain(t)
+		assert.Equal(t, []string{"given up: boom"}, l.fates[0])
+		require.Len(t, tries, 5)
+		for i := range 4 {
+			assert.InEpsilon(t, 225*time.Millisecond<<i, tries[i+1].Sub(tries[i]), 0.12)
+		}
+	})
+	inBubble(t, "sits out an open circuit without using up attempts", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		var order []int
+		l := newLedger(t, b, 100, func(_ context.Context, item int) error { order = append(order, item); return nil })
+		b.ForceCircuitOpen()
+		l.fill(t, 100)
+		time.Sleep(10 * time.Minute)
+		assert.LessOrEqual(t, b.Stats().Rejected, uint64(121), "one try for each cooldown")
+		b.ResetCircuit()
+		l.drain(t)
+		assert.Len(t, order, 100)
+		assert.IsIncreasing(t, order)
+	})
+	inBubble(t, "gives way to live calls", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 20})
+		l := newLedger(t, b, 3000, eachTaking(100*time.Millisecond))
+		l.fill(t, 3000)
+		live := newFlow(1).steady(b, 40, 100*time.Millisecond, 10*time.Second).wait()
+		assert.Positive(t, l.Len(), "the backlog was busy throughout")
+		assert.Less(t, live.share(&live.rejected), 0.01)
+		l.drain(t)
+	})
+	inBubble(t, "waits behind a live call that came later", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{MaxWait: time.Second})
+		held, l := hold(t, b, 1), newLedger(t, b, 1, eachTaking(0))
+		l.fill(t, 1)
+		synctest.Wait()
+		live := start(t.Context(), b, func(context.Context) error { l.note(0, "live"); return nil })
+		release(held)
+		require.NoError(t, <-live)
+		l.drain(t)
+		assert.Equal(t, []string{"live", "handled"}, l.fates[0])
+	})
+	inBubble(t, "is not blocked by an item whose key is full", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 8, PerKey: 1})
+		noisy := b.WithKey(t.Context(), "noisy")
+		held, l := holdWith(noisy, t, b, 1), newLedger(t, b, 2, eachTaking(0))
+		require.NoError(t, l.Add(noisy, 0))
+		require.NoError(t, l.Add(t.Context(), 1))
+		time.Sleep(time.Millisecond)
+		assert.Equal(t, 1, l.Len())
+		release(held)
+		l.drain(t)
+	})
+	inBubble(t, "is bounded in goroutines when OnGiveUp is slow, and survives its panic", func(t *testing.T) {
+		var hooks peakCounter
+		q, err := bulkhead.NewBacklog(newBulkhead(t, bulkhead.Config{Limit: 4}), bulkhead.BacklogConfig[int]{
+			Size: 100, Attempts: 1, Handle: func(context.Context, int) error { return errBoom },
+			OnGiveUp: func(context.Context, int, error) {
+				defer hooks.enter()()
+				time.Sleep(time.Second)
+				panic("oops")
+			},
+		})
+		require.NoError(t, err)
+		l := &ledger{Backlog: q}
+		l.fill(t, 100)
+		l.drain(t)
+		assert.Equal(t, 4, hooks.peak)
+	})
+	inBubble(t, "returns what a deadline leaves, once", func(t *testing.T) {
+		l := newLedger(t, newBulkhead(t, bulkhead.Config{}), 5, eachTaking(2*time.Second))
+		l.fill(t, 5)
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		begun := time.Now()
+		unfinished, err := l.Shutdown(ctx)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, []int{1, 2, 3, 4}, unfinished)
+		assert.Equal(t, 3*time.Second, time.Since(begun))
+		l.drain(t)
+	})
+	inBubble(t, "keeps its items when the bulkhead shuts down first", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		l := newLedger(t, b, 3, eachTaking(time.Second))
+		l.fill(t, 3)
+		synctest.Wait()
+		require.NoError(t, b.Shutdown(t.Context()))
+		unfinished, err := l.Shutdown(t.Context())
+		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, err).Reason)
+		assert.Equal(t, []int{1, 2}, unfinished)
+	})
+}
+
+func TestEveryBacklogItemEndsExactlyOnce(t *testing.T) {
+	for seed := range uint64(15) {
+		inBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
+			b := newBulkhead(t, bulkhead.Config{Limit: 4, Timeout: time.Second, Breaker: &bulkhead.BreakerConfig{Cooldown: time.Second}})
+			l := newLedger(t, b, 30, func(ctx context.Context, item int) error {
+				switch item % 12 {
+				case 0:
+					return errBoom
+				case 1:
+					panic("oops")
+				case 2:
+					runtime.Goexit()
+				case 3:
+					time.Sleep(1500 * time.Millisecond) // deaf to its context
+					return nil
+				}
+				return taking(time.Duration(item%7) * 20 * time.Millisecond)(ctx)
+			})
+			r := rand.New(rand.NewPCG(seed, 0))
+			var added []int
+			var live sync.WaitGroup
+			live.Go(func() { newFlow(seed).steady(b, 30, 100*time.Millisecond, 10*time.Second).wait() })
+			for item := range 200 {
+				time.Sleep(millis(r, 150))
+				if l.Add(t.Context(), item) == nil {
+					added = append(added, item)
+				}
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), millis(r, 8000))
+			defer cancel()
+			unfinished, _ := l.Shutdown(ctx)
+			for _, item := range unfinished {
+				l.note(item, "returned")
+			}
+			live.Wait()
+			time.Sleep(time.Hour) // for anything that might still come
+			require.Len(t, l.fates, len(added))
+			for _, item := range added {
+				assert.Len(t, l.fates[item], 1, "item %d", item)
+			}
+			b.ResetCircuit()
+			requireAllFree(t, b)
+		})
+	}
+}

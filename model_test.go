@@ -1,0 +1,169 @@
+package bulkhead_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead"
+)
+
+// model keeps its own books on a bulkhead under random use. Many things happen
+// in each millisecond, in whatever order the scheduler picks. Resizes and checks
+// fall between, so the limit in force at each admission is known.
+type model struct {
+	t   *testing.T
+	b   *bulkhead.Bulkhead
+	cfg bulkhead.Config
+
+	mu                           sync.Mutex
+	limit, running               int
+	byKey                        map[string]int
+	admitted, rejected, canceled uint64
+}
+
+func TestPromisesHoldUnderRandomUse(t *testing.T) {
+	for seed := range uint64(40) {
+		inBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
+			r := rand.New(rand.NewPCG(seed, 0))
+			cfg := bulkhead.Config{Limit: 8, Timeout: 6 * time.Millisecond, Reserved: r.IntN(3), PerKey: r.IntN(4), MaxWait: millis(r, 3) * 3}
+			if seed%4 == 1 {
+				cfg.Timeout = bulkhead.NoTimeout
+			}
+			if seed%3 == 1 {
+				cfg.Breaker = &bulkhead.BreakerConfig{Window: 40 * time.Millisecond, Cooldown: 5 * time.Millisecond}
+			}
+			if seed%5 == 1 {
+				cfg.Adaptive = &bulkhead.AdaptiveConfig{}
+			}
+			m := &model{t: t, b: newBulkhead(t, cfg), cfg: cfg, limit: cfg.Limit, byKey: map[string]int{}}
+			var calls sync.WaitGroup
+			for range 300 {
+				for range r.IntN(6) {
+					own := rand.New(rand.NewPCG(r.Uint64(), 0))
+					calls.Go(func() { m.call(own) })
+				}
+				time.Sleep(time.Millisecond / 2)
+				m.check()
+				if r.IntN(15) == 0 {
+					m.resize(r.IntN(12))
+				}
+				time.Sleep(time.Millisecond / 2)
+			}
+			calls.Wait()
+			time.Sleep(time.Second)
+			m.check()
+			assert.Positive(t, m.admitted*m.rejected*m.canceled, "every outcome occurred")
+			m.b.ResetCircuit()
+			m.resize(8)
+			requireAllFree(t, m.b)
+		})
+	}
+}
+
+func millis(r *rand.Rand, n int) time.Duration { return time.Duration(r.IntN(n)) * time.Millisecond }
+
+func (m *model) resize(limit int) {
+	m.mu.Lock()
+	m.limit = limit
+	m.mu.Unlock()
+	require.NoError(m.t, m.b.SetLimit(limit))
+}
+
+func (m *model) check() {
+	synctest.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.b.Stats()
+	require.Equal(m.t, m.running, s.InFlight)
+	require.Equal(m.t, []uint64{m.admitted, m.rejected, m.canceled}, []uint64{s.Admitted, s.Rejected, s.Canceled})
+	require.EqualValues(m.t, s.Admitted, s.Succeeded+s.Failed+s.Ignored+uint64(s.InFlight))
+	require.LessOrEqual(m.t, s.Waiting, 2*11)
+	if m.cfg.Reserved == 0 && m.cfg.PerKey == 0 && s.Waiting > 0 {
+		require.GreaterOrEqual(m.t, s.InFlight, s.Limit, "a call waits beside a free slot")
+	}
+}
+
+func (m *model) call(r *rand.Rand) {
+	ctx, cancel := context.WithTimeout(context.Background(), millis(r, 30))
+	defer cancel()
+	defer time.AfterFunc(millis(r, 40), cancel).Stop()
+	key := []string{"", "a", "b", "c"}[r.IntN(4)]
+	ctx = m.b.WithKey(m.b.WithPriority(ctx, bulkhead.Priority(r.IntN(3)-1)), key)
+
+	ran := make(chan struct{}, 1)
+	work := func(ctx context.Context) error {
+		ran <- struct{}{}
+		defer m.enter(key)()
+		return m.work(ctx, r)
+	}
+	defer func() { _ = recover() }()
+	var err error
+	if r.IntN(4) == 0 {
+		if err = m.b.Go(ctx, work); err == nil {
+			return
+		}
+	} else if err = m.b.Do(ctx, work); len(ran) > 0 {
+		assert.NotErrorIs(m.t, err, bulkhead.ErrRejected, "a rejected call ran")
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if errors.Is(err, bulkhead.ErrRejected) {
+		m.rejected++
+	} else if assert.Equal(m.t, ctx.Err(), err) {
+		m.canceled++
+	}
+}
+
+func (m *model) enter(key string) (leave func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	assert.Less(m.t, m.running, m.limit, "admitted at or above the limit")
+	if key != "" && m.cfg.PerKey > 0 {
+		assert.Less(m.t, m.byKey[key], m.cfg.PerKey, "admitted above PerKey")
+	}
+	m.admitted++
+	m.running++
+	m.byKey[key]++
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.running--
+		m.byKey[key]--
+	}
+}
+
+func (m *model) work(ctx context.Context, r *rand.Rand) error {
+	switch r.IntN(12) {
+	case 0:
+		panic("oops")
+	case 1:
+		runtime.Goexit()
+	case 2:
+		time.Sleep(millis(r, 15)) // past its timeout, at times
+	case 3:
+		return errBoom
+	case 4, 5, 6:
+		return m.nest(ctx, r)
+	}
+	return taking(millis(r, 9))(ctx)
+}
+
+// nest borrows, at an instant when the context cannot end between the check and the call.
+func (m *model) nest(ctx context.Context, r *rand.Rand) error {
+	time.Sleep(time.Nanosecond) // cancellations come on the millisecond
+	if deadline, ok := ctx.Deadline(); ctx.Err() != nil || ok && time.Until(deadline) <= 0 {
+		return errBoom
+	}
+	return m.b.Do(ctx, func(ctx context.Context) error { return m.work(ctx, r) })
+}
