@@ -1,0 +1,40 @@
+# ./... stops at a nested module, so the targets loop over the modules.
+MODULES := . $(wildcard contrib/bulkhead*) integration bench
+EACH := set -e; for m in $(MODULES); do echo "== $$m"; cd "$(CURDIR)/$$m";
+
+FLAGS ?=
+ROUNDS ?= 5
+LINT_VERSION := v2.15.0
+LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
+
+.PHONY: test lint bench bench-adapters soak install-check
+
+# Add flags for go test with, for example, FLAGS=-race.
+test:
+	@$(EACH) go test $(FLAGS) ./...; done
+
+lint: $(LINT)
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not formatted: $$unformatted"; exit 1; }
+	@$(EACH) go mod tidy -diff; go vet ./...; "$(LINT)" run ./...; done
+
+$(LINT):
+	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint "$@"
+
+# Each round runs every contestant once, so that drift in the machine hits all alike.
+bench:
+	@mkdir -p bin
+	@go -C bench test -c -o ../bin/bench.test .
+	@set -e; for round in $$(seq $(ROUNDS)); do echo "round $$round of $(ROUNDS)" >&2; \
+		bin/bench.test -test.bench . -test.benchmem -test.benchtime 500ms; done > bin/bench.out
+	@go -C bench run ./report < bin/bench.out
+
+bench-adapters:
+	@set -e; for m in dashboard $(wildcard contrib/bulkhead*); do \
+		go -C $$m test -run '^$$' -bench . -benchmem -count $(ROUNDS) .; done
+
+soak:
+	go test -count=1 -v -timeout 30m ./internal/soak -calls 1000000
+
+install-check:
+	go -C integration test -count=1 -v -timeout 20m ./install -install
