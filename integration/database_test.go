@@ -1,0 +1,146 @@
+//go:build unix
+
+package integration_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"flag"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead"
+)
+
+var loadFor = flag.Duration("load", 11*time.Second, "how long to load the database")
+
+func guardDatabase(db *sql.DB) *bulkhead.Bulkhead {
+	db.SetMaxOpenConns(10)
+	db.SetMaxIdleConns(10)
+	database := bulkhead.MustNew(bulkhead.Config{
+		Name:      "postgres",
+		Limit:     10, // as the pool, so that nobody waits unseen in database/sql
+		Reserved:  3,
+		MaxWait:   250 * time.Millisecond,
+		Timeout:   10 * time.Second,
+		IsFailure: func(err error) bool { return !errors.Is(err, sql.ErrNoRows) },
+	})
+	return database
+}
+
+func userName(ctx context.Context, database *bulkhead.Bulkhead, db *sql.DB, id int) (name string, err error) {
+	err = database.Do(ctx, func(ctx context.Context) error {
+		return db.QueryRowContext(ctx, "SELECT name FROM users WHERE id = $1", id).Scan(&name)
+	})
+	return name, err
+}
+
+func runReport(ctx context.Context, database *bulkhead.Bulkhead, db *sql.DB) error {
+	return database.Do(database.WithPriority(ctx, bulkhead.Background), func(ctx context.Context) error {
+		_, err := db.ExecContext(ctx, "SELECT pg_sleep(2)")
+		return err
+	})
+}
+
+// sharing is one way for jobs and users to share a pool, and what came of it.
+type sharing struct {
+	name        string
+	db          *sql.DB
+	jobs, users *bulkhead.Bulkhead
+
+	asked, served, jobsDone atomic.Int32
+	took                    time.Duration
+}
+
+func (s *sharing) servedShare() float64   { return float64(s.served.Load()) / float64(s.asked.Load()) }
+func (s *sharing) jobsPerSecond() float64 { return float64(s.jobsDone.Load()) / s.took.Seconds() }
+
+// load runs 20 workers beside 25 user queries a second, which arrive at random
+// and have a second to finish.
+func (s *sharing) load(t *testing.T) {
+	var workers, users sync.WaitGroup
+	start := time.Now()
+	for range 20 {
+		workers.Go(func() {
+			for time.Since(start) < *loadFor {
+				if err := runReport(t.Context(), s.jobs, s.db); errors.Is(err, bulkhead.ErrRejected) {
+					<-time.After(50 * time.Millisecond)
+				} else if assert.NoError(t, err) {
+					s.jobsDone.Add(1)
+				}
+			}
+		})
+	}
+	users.Go(func() {
+		arrivals := rand.New(rand.NewPCG(1, 2))
+		for at := time.Duration(0); at < *loadFor; at += time.Duration(arrivals.ExpFloat64() / 25 * float64(time.Second)) {
+			<-time.After(time.Until(start.Add(at)))
+			s.asked.Add(1)
+			users.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				if name, err := userName(ctx, s.users, s.db, 1); err == nil && name == "first" {
+					s.served.Add(1)
+				}
+			})
+		}
+	})
+	workers.Wait()
+	s.took = time.Since(start)
+	users.Wait()
+}
+
+// warm opens all of a pool's connections.
+func warm(t *testing.T, db *sql.DB) {
+	for range db.Stats().MaxOpenConnections {
+		conn, err := db.Conn(t.Context())
+		require.NoError(t, err)
+		defer func() { require.NoError(t, conn.Close()) }()
+	}
+}
+
+func TestJobsAndUsersShareAPostgresPool(t *testing.T) {
+	t.Parallel()
+	dsn := startPostgres(t)
+	_, err := openDB(t, dsn).ExecContext(t.Context(), "CREATE TABLE users AS SELECT 1 AS id, 'first' AS name")
+	require.NoError(t, err)
+
+	share := func(name string) *sharing {
+		db := openDB(t, dsn)
+		database := guardDatabase(db)
+		warm(t, db)
+		return &sharing{name: name, db: db, jobs: database, users: database}
+	}
+	unlimited := newBulkhead(bulkhead.Config{Limit: bulkhead.MaxLimit})
+	pool, capped, reserved := share("the pool alone"), share("jobs capped at 3"), share("Reserved: 3")
+	pool.jobs, pool.users = unlimited, unlimited
+	capped.jobs, capped.users = newBulkhead(bulkhead.Config{Limit: 3, MaxWait: time.Second, MaxQueue: 20}), unlimited
+
+	all := []*sharing{pool, capped, reserved}
+	var wg sync.WaitGroup
+	for _, s := range all {
+		wg.Go(func() { s.load(t) })
+	}
+	wg.Wait()
+	for _, s := range all {
+		t.Logf("%-16s users served %d of %d (%.1f%%), %.2f jobs/s, %d waits in database/sql",
+			s.name, s.served.Load(), s.asked.Load(), 100*s.servedShare(), s.jobsPerSecond(), s.db.Stats().WaitCount)
+	}
+
+	assert.GreaterOrEqual(t, reserved.servedShare(), 0.99)
+	assert.GreaterOrEqual(t, reserved.jobsPerSecond(), 2*capped.jobsPerSecond())
+	assert.Zero(t, reserved.db.Stats().WaitCount, "more than 10 calls were admitted")
+	assert.Less(t, pool.servedShare(), 0.9, "the load is too light to prove anything")
+
+	failed := reserved.users.Stats().Failed
+	_, err = userName(t.Context(), reserved.users, reserved.db, 2)
+	assert.ErrorIs(t, err, sql.ErrNoRows)
+	assert.Equal(t, failed, reserved.users.Stats().Failed, "a missing row is not the database's failure")
+}
