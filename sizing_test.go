@@ -85,7 +85,7 @@ func TestRunningBulkheadRejectsWhatSizePredicts(t *testing.T) {
 			plan, err := bulkhead.Size(load)
 			require.NoError(t, err)
 			b, f := newBulkhead(t, bulkhead.Config{Limit: plan.Limit, Timeout: bulkhead.NoTimeout}), newFlow(1)
-			calls := max(300/plan.Rejection, 5000) // enough for some 300 rejections
+			const calls = 60_000 // rejections come in clumps, so fewer would be noisy
 			f.send(load.Rate, time.Duration(calls/load.Rate)*time.Second, func() func() error {
 				latency := load.P99
 				if load.Mean > 0 {
