@@ -1,0 +1,67 @@
+package bulkheadredis
+
+import (
+	"math"
+	"time"
+
+	"github.com/bulkhead/bulkhead"
+)
+
+// demand works out from successive Stats how many slots a bulkhead could use.
+type demand struct {
+	lease time.Duration
+
+	last totals
+	mean float64 // concurrency, averaged over about a fifth of a lease
+
+	refusedAt   time.Time // when rejections were last seen
+	refusedNeed int       // the slots that would have spared them
+	starved     bool      // no call has been admitted since
+}
+
+type totals struct {
+	at                time.Time
+	admitted, refused uint64
+	busySeconds       float64
+}
+
+func totalsOf(s *bulkhead.Stats) totals {
+	by := &s.RejectedBy // only the rejections that a larger share would have spared
+	refused := by[bulkhead.ReasonFull] + by[bulkhead.ReasonQueueFull] + by[bulkhead.ReasonWaitTimeout] +
+		by[bulkhead.ReasonReserved] + by[bulkhead.ReasonDeadline]
+	return totals{time.Now(), s.Admitted, refused, s.Latency.Sum}
+}
+
+func newDemand(s *bulkhead.Stats, lease time.Duration) demand {
+	return demand{lease: lease, last: totalsOf(s)}
+}
+
+func (d *demand) estimate(s *bulkhead.Stats) int {
+	last, now := d.last, totalsOf(s)
+	d.last = now
+
+	// InFlight is a single sample, and can miss short calls altogether.
+	if elapsed := now.at.Sub(last.at).Seconds(); elapsed > 0 {
+		weight := -math.Expm1(-elapsed / (d.lease / 5).Seconds())
+		d.mean += weight * ((now.busySeconds-last.busySeconds)/elapsed - d.mean)
+	}
+	need := max(s.InFlight, int(math.Round(d.mean)))
+
+	if s.Waiting > 0 {
+		need = max(need, s.Limit+s.Waiting)
+	}
+
+	// A rejected call is gone before a slot can arrive for it, so it stands for the
+	// calls to come: in full for a moment, and as one until the replica is served.
+	if refused := int(min(now.refused-last.refused, bulkhead.MaxLimit)); refused > 0 {
+		d.refusedAt, d.refusedNeed, d.starved = now.at, s.Limit+s.Waiting+refused, true
+	}
+	d.starved = d.starved && now.admitted == last.admitted
+	switch age := now.at.Sub(d.refusedAt); {
+	case age < d.lease/10:
+		return max(need, d.refusedNeed)
+	case age < d.lease && d.starved:
+		return max(need, 1)
+	}
+	return need
+}

@@ -1,0 +1,199 @@
+package ledger_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead/contrib/bulkheadredis/internal/ledger"
+	"github.com/bulkhead/bulkhead/contrib/bulkheadredis/internal/redistest"
+	"github.com/bulkhead/bulkhead/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+const key = "fleet"
+
+// peer speaks for one replica, under a total of 10, a lease of 5 s and a timeout of 1 s.
+type peer struct {
+	t *testing.T
+	v *redistest.Virtual
+	ledger.Request
+}
+
+func newPeer(t *testing.T, v *redistest.Virtual, id string) *peer {
+	return &peer{t, v, ledger.Request{Terms: ledger.Terms{ID: id, Total: 10, Lease: 5000, Timeout: 1000}, Limit: 10}}
+}
+
+// firstPeer sits out the first start.
+func firstPeer(t *testing.T, v *redistest.Virtual) *peer {
+	p := newPeer(t, v, "a")
+	time.Sleep(p.next(0).Frozen.Duration())
+	return p
+}
+
+func (p *peer) send(req ledger.Request) (ledger.Reply, error) {
+	return ledger.Exchange(p.t.Context(), p.v.Client(redistest.Perfect), key, req)
+}
+
+// next sends a new request, whose reply the peer does not act on.
+func (p *peer) next(need int) ledger.Reply {
+	time.Sleep(time.Millisecond)
+	p.Seq, p.Need = p.Seq+1, need
+	reply, err := p.send(p.Request)
+	require.NoError(p.t, err)
+	return reply
+}
+
+// renew acts on the reply, and returns the new share.
+func (p *peer) renew(need int) int {
+	p.Grant = p.next(need).Grant
+	return p.Share
+}
+
+func TestSlotIsFreeOnlyOnceItsHolderConfirms(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b := firstPeer(t, v), newPeer(t, v, "b")
+		require.Equal(t, 10, a.renew(10))
+		assert.Equal(t, 0, b.renew(10))
+		assert.Equal(t, 5, a.next(10).Share)
+		assert.Equal(t, 0, b.renew(10), "that reply may have been lost")
+		assert.Equal(t, 5, a.renew(10))
+		a.Running = 7
+		a.renew(10)
+		assert.Equal(t, 3, b.renew(10))
+	})
+}
+
+func TestRepeatedOrOvertakenRequestChangesNothing(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a := firstPeer(t, v)
+		overtaken := a.Request
+		answer := a.next(10)
+		repeated := a.Request
+		newPeer(t, v, "b").renew(10)
+		before := v.Do("HGETALL", key).Val()
+
+		again, err := a.send(repeated)
+		require.NoError(t, err)
+		assert.Equal(t, answer.Grant, again.Grant)
+		_, err = a.send(overtaken)
+		require.ErrorContains(t, err, "another request")
+		assert.Equal(t, before, v.Do("HGETALL", key).Val())
+	})
+}
+
+func TestLateRequestDoesNotBringBackAReplicaThatLeft(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b := firstPeer(t, v), newPeer(t, v, "b")
+		a.renew(10)
+		late := a.Request
+		a.Share, a.Limit, a.Left = 0, 0, true
+		a.renew(0)
+		b.renew(0)
+		_, err := a.send(late)
+		require.Error(t, err)
+		assert.Equal(t, 10, b.renew(10))
+	})
+}
+
+func TestShareCannotBeClaimedPastItsEnd(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b := firstPeer(t, v), newPeer(t, v, "b")
+		require.Equal(t, 10, a.renew(10))
+		time.Sleep(6 * time.Second)
+		require.Equal(t, 10, b.renew(10))
+		reply := a.next(10)
+		assert.Zero(t, reply.Share)
+		assert.Zero(t, reply.Frozen, "an expired record is no sign of lost state")
+	})
+}
+
+func TestReplicaThatHearsNoRepliesLosesItsSlots(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b := firstPeer(t, v), newPeer(t, v, "b")
+		require.Equal(t, 10, a.renew(10))
+		for range 6 {
+			time.Sleep(time.Second)
+			a.next(10)
+		}
+		assert.Equal(t, 10, b.renew(10))
+	})
+}
+
+func TestFloorIsAvailableAtOnceAndIsNotChargedTwice(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b := firstPeer(t, v), newPeer(t, v, "b")
+		a.Reserve, a.WantFloor, b.Reserve, b.WantFloor = 4, 2, 4, 2
+		assert.Equal(t, 8, a.renew(10))
+		assert.Equal(t, 2, b.renew(10))
+	})
+}
+
+func TestFloorsInUseCountEvenBeyondTheReserve(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b := firstPeer(t, v), newPeer(t, v, "b")
+		a.Reserve, a.WantFloor, b.Reserve, b.WantFloor = 2, 2, 2, 2
+		a.renew(0)
+		time.Sleep(6 * time.Second)
+		b.renew(0) // takes over the one floor, which a comes back with
+		require.Equal(t, 2, b.Floor)
+		a.renew(0)
+		assert.Equal(t, 8, b.renew(10))
+	})
+}
+
+func TestTighterTermsApplyBetweenSurveys(t *testing.T) {
+	for name, tighten := range map[string]func(*peer){
+		"total":   func(p *peer) { p.Total = 4 },
+		"reserve": func(p *peer) { p.Reserve = 6 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+				a, b := firstPeer(t, v), newPeer(t, v, "b")
+				a.Limit, b.Seq, b.Need = 0, 1, 10
+				a.renew(0)
+				tighten(b)
+				reply, err := b.send(b.Request) // in the same millisecond
+				require.NoError(t, err)
+				assert.LessOrEqual(t, reply.Share, 4)
+			})
+		})
+	}
+}
+
+// Replicas of different releases share a key during a deploy. If this test has
+// to change, so must the version. A bubble's clock starts at 946684800000.
+func TestStoredFormatOfVersion1(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		v.Do("HSET", key, "version", "1",
+			"fleet", `{"server": "1", "since": 946684000000, "frozen": 946684005000, "surveyed": 946684799000,
+				"replicas": 1, "total": 10, "reserve": 2, "span": 9000, "used": 5, "floors": 1,
+				"tickets": 7, "level": 8, "cutoff": 0, "spare": 4, "weight": 5}`,
+			"replica:old", `{"seq": 3, "total": 10, "reserve": 2, "span": 9000, "lapses": 946684804000, "ends": 946684808000,
+				"floor": 1, "share": 5, "held": 6, "need": 4, "ticket": 7, "turnEnds": 0}`)
+		p := newPeer(t, v, "new")
+		p.Reserve, p.WantFloor = 2, 1
+		require.Equal(t, 4, p.renew(9))
+		gone := newPeer(t, v, "gone")
+		gone.Limit, gone.Left = 0, true
+		gone.renew(0)
+
+		assert.EqualValues(t, 5, v.Do("HLEN", key).Val())
+		assert.EqualValues(t, -1, v.Do("TTL", key).Val())
+		for field, want := range map[string]string{
+			"version": "1",
+			"fleet": `{"server": "1", "since": 946684000000, "frozen": 946684005000, "surveyed": 946684800002,
+				"replicas": 3, "total": 10, "reserve": 2, "span": 9000, "used": 8, "floors": 2,
+				"tickets": 9, "level": 4, "cutoff": 0, "spare": 0, "weight": 16}`,
+			"replica:new": `{"seq": 1, "total": 10, "reserve": 2, "span": 6000, "lapses": 946684805001, "ends": 946684806001,
+				"floor": 1, "share": 4, "held": 4, "need": 9, "ticket": 8, "turnEnds": 0}`,
+			"replica:gone": `{"seq": 1, "total": 10, "reserve": 0, "span": 6000, "lapses": 946684805002, "ends": 946684806002,
+				"floor": 0, "share": 0, "held": 0, "need": 0, "ticket": 9, "turnEnds": 0, "left": true}`,
+		} {
+			assert.JSONEq(t, want, v.Do("HGET", key, field).Val().(string), field)
+		}
+	})
+}
