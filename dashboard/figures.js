@@ -6,17 +6,19 @@ const HISTORY = 300; // seconds in a chart
 
 // Series is what the page remembers of one bulkhead.
 class Series {
-  samples = []; // {at, stats}, back to the start of the window
+  samples = []; // {started, uptime, stats}, back to the start of the window
   points = []; // {at, ...rates}, back to the start of the chart
 
-  // add takes a reading. After a gap, the chart's line is not joined to the last one.
-  add(at, stats, bounds, gap) {
-    if (gap) this.samples = [];
-    this.samples.push({ at, stats });
-    while (this.samples.length > 2 && at - this.samples[1].at >= WINDOW - 0.5) this.samples.shift();
+  add({ started, uptime_seconds: uptime, bucket_bounds_seconds: bounds }, stats) {
+    const at = Date.now() / 1000;
+    const last = this.samples.at(-1);
+    if (started !== last?.started) this.samples = []; // another process, with counters of its own
+    else if (uptime - last.uptime > 2 * WINDOW) this.points.push({ at }); // no line across an outage
+    this.samples.push({ started, uptime, stats });
+    while (this.samples.length > 2 && uptime - this.samples[1].uptime >= WINDOW - 0.5) this.samples.shift();
     const from = this.samples[0];
     this.stats = stats;
-    this.now = at > from.at ? rates(from.stats, stats, at - from.at, bounds) : null;
+    this.now = uptime > from.uptime ? rates(from.stats, stats, uptime - from.uptime, bounds) : null;
     this.points.push({ at, ...this.now });
     while (at - this.points[0].at > HISTORY) this.points.shift();
     this.status = statusOf(stats, this.now);
@@ -38,6 +40,7 @@ function rates(a, b, seconds, bounds) {
     rejected: rejected / seconds,
     rejectedShare: offered ? Math.min(rejected / offered, 1) : 0,
     onlyWouldReject: b.dry_run && more("rejected") === 0,
+    shutDown: b.rejected_by.shutdown > a.rejected_by.shutdown,
     failedShare: judged ? more("failed") / judged : 0,
     abandoned: more("abandoned_bodies"),
     mean: ended ? (b.latency.sum_seconds - a.latency.sum_seconds) / ended : undefined,
@@ -68,7 +71,7 @@ const VERDICTS = {
   generous: { level: "ok", text: "The limit is generous." },
   too_small: { level: "warn", text: "The limit is too small." },
   over_ceiling: { level: "warn", text: "The load is over the ceiling." },
-  dependency_slow: { level: "bad", text: "The dependency is slow." },
+  dependency_slow: { level: "warn", text: "The dependency is slow." },
 };
 
 // statusOf names the worst thing that is true of a bulkhead. now is null until
@@ -79,7 +82,7 @@ function statusOf(stats, now) {
   const slow = stats.advice.verdict === "dependency_slow";
   const rejecting = `${now?.onlyWouldReject ? "Would reject" : "Rejecting"} ${percent(now?.rejectedShare)}`;
   const findings = [
-    [stats.rejected_by.shutdown ? "bad" : "ok", "Shut down"],
+    [now?.shutDown ? "bad" : "ok", "Shut down"],
     [stats.limit === 0 ? "bad" : "ok", "Limit is 0"],
     [circuit.level, `Circuit ${circuit.text.toLowerCase()}`],
     [rejectionLevel(stats, now), slow ? `Slow, ${rejecting.toLowerCase()}` : rejecting],
@@ -112,10 +115,10 @@ function duration(seconds) {
   return seconds >= 0.0009995 ? `${compact(seconds * 1e3)} ms` : `${compact(Math.round(seconds * 1e6))} µs`;
 }
 
-// roundUp returns the first of 1, 2, 5, 10, 20... times a power of ten that holds n.
+// roundUp returns the first of 1, 2, 3, 5 and 10 times a power of ten that holds n.
 function roundUp(n) {
   const power = 10 ** Math.floor(Math.log10(n));
-  return power * [1, 2, 5, 10].find((step) => step * power >= n * 0.9999);
+  return power * [1, 2, 3, 5, 10].find((step) => step * power >= n * 0.9999);
 }
 
 const present = (parts) => parts.filter(Boolean).join(" · ");

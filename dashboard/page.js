@@ -15,35 +15,36 @@ function show(element, text, level) {
   if (level) element.dataset.level = level;
 }
 
-// Each chart plots the field of a point that key names, on a scale of at least
-// floor, over a grey area for the field that context names.
+// Each chart plots the field of a point that key names, over a grey area for the
+// field that context names. scale gives the top of the chart for the highest value.
 const CHARTS = [
   {
-    title: "Time at capacity", key: "saturation", floor: 1, format: percent,
-    level: (stats, now) => saturationLevel(now?.saturation),
-    detail: (stats) => `${percent(stats.saturation)} over the last minute`,
+    title: "Time at capacity", key: "saturation", scale: () => 1, format: percent,
+    level: ({ now }) => saturationLevel(now?.saturation),
+    detail: ({ stats }) => `${percent(stats.saturation)} over the last minute`,
   },
   {
-    title: "Rejections", key: "rejected", context: "offered", floor: 1, format: rate,
-    level: rejectionLevel,
-    detail: (stats, now) => (now ? `of ${rate(now.offered)} offered${now.onlyWouldReject ? ", dry run" : ""}` : ""),
+    title: "Rejections", key: "rejected", context: "offered", scale: (most) => roundUp(Math.max(most, 1)), format: rate,
+    level: ({ stats, now }) => rejectionLevel(stats, now),
+    detail: ({ now }) => (now ? `of ${rate(now.offered)} offered${now.onlyWouldReject ? ", dry run" : ""}` : ""),
   },
   {
-    title: "Mean latency", key: "mean", floor: 0.001, format: duration,
-    level: (stats) => (stats.advice.verdict === "dependency_slow" ? "bad" : "ok"),
-    detail: (stats, now) => (!now ? "" : now.mean === undefined ? "no call ended" : `p99 ${now.p99}`),
+    title: "Mean latency", key: "mean", scale: (most) => roundUp(Math.max(1.25 * most, 0.001)), format: duration,
+    level: ({ stats, status }) => (stats.advice.verdict === "dependency_slow" ? status.level : "ok"),
+    detail: ({ now }) => (!now ? "" : now.mean === undefined ? "no call ended" : `p99 ${now.p99}`),
   },
 ];
 
-function drawChart(element, chart, { stats, now, points }) {
+function drawChart(element, chart, series) {
+  const { now, points } = series;
   const value = now?.[chart.key];
-  element.dataset.level = chart.level(stats, now);
+  element.dataset.level = chart.level(series);
   show($(".value", element), value === undefined ? "–" : chart.format(value));
-  show($(".detail", element), chart.detail(stats, now));
+  show($(".detail", element), chart.detail(series));
 
   const end = points.at(-1).at;
   const minutes = Math.max(Math.ceil((end - points[0].at) / 60), 1);
-  const top = roundUp(Math.max(chart.floor, ...points.map((p) => p[chart.context ?? chart.key] ?? 0)));
+  const top = chart.scale(Math.max(...points.map((p) => p[chart.context ?? chart.key] ?? 0)));
   const x = (p) => (300 - (5 * (end - p.at)) / minutes).toFixed(1);
   // A run is a stretch of points that all have a value.
   const runs = (key) => {
@@ -106,15 +107,15 @@ class Card {
     drawSlots($(".slots", element), series);
     CHARTS.forEach((chart, i) => drawChart(this.charts[i], chart, series));
     const verdict = VERDICTS[stats.advice.verdict];
-    show($(".verdict", element), verdict.text, verdict.level);
+    show($(".verdict", element), verdict.text, verdict.level === "warn" && status.level === "bad" ? "bad" : verdict.level);
     show($(".why", element), stats.advice.why);
     show($(".totals", element), totalsOf(stats));
   }
 }
 
 let cards = new Map(); // by element, in the order of the report
-let started; // of the process that the cards describe
-let answeredAt; // the Date of its last answer
+let names; // of the cards
+let answeredAt; // the Date of the last answer
 
 const watcher = new IntersectionObserver((changes) => {
   for (const { target, isIntersecting } of changes) {
@@ -141,17 +142,16 @@ function drawSummary() {
 }
 
 function showReport(report) {
-  if (report.started !== started) {
-    // Another process is answering, and its counters do not continue the old ones.
+  const reported = JSON.stringify(report.bulkheads.map((stats) => stats.name));
+  if (reported !== names) {
     watcher.disconnect();
     cards = new Map(report.bulkheads.map((_, i) => new Card(i)).map((card) => [card.element, card]));
     $("main").replaceChildren(...cards.keys());
     for (const element of cards.keys()) watcher.observe(element);
-    started = report.started;
+    names = reported;
   }
-  const gap = document.body.classList.contains("stale");
   [...cards.values()].forEach((card, i) => {
-    card.series.add(report.uptime_seconds, report.bulkheads[i], report.bucket_bounds_seconds, gap);
+    card.series.add(report, report.bulkheads[i]);
     card.draw();
   });
   drawSummary();
