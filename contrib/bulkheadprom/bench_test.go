@@ -1,0 +1,91 @@
+package bulkheadprom_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
+
+	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/contrib/bulkheadprom"
+)
+
+func many(n int) (all []*bulkhead.Bulkhead) {
+	for i := range n {
+		all = append(all, named(fmt.Sprint("dependency-", i)))
+	}
+	return all
+}
+
+// collect returns this package's part of a scrape: what a registry asks of it.
+func collect(bulkheads ...*bulkhead.Bulkhead) func() {
+	c := bulkheadprom.NewCollector(bulkheads...)
+	ch, out := make(chan prometheus.Metric, 50*len(bulkheads)), new(dto.Metric)
+	return func() {
+		for c.Collect(ch); len(ch) > 0; {
+			_ = (<-ch).Write(out)
+		}
+	}
+}
+
+func BenchmarkScrape(b *testing.B) {
+	for _, n := range []int{10, 1000} {
+		b.Run(fmt.Sprintf("bulkheads=%d/collector", n), func(b *testing.B) {
+			scrape := collect(many(n)...)
+			b.ReportAllocs()
+			for b.Loop() {
+				scrape()
+			}
+		})
+		// This one adds the registry's checks and the text format.
+		b.Run(fmt.Sprintf("bulkheads=%d/handler", n), func(b *testing.B) {
+			h := promhttp.HandlerFor(registry(b, many(n)...), promhttp.HandlerOpts{})
+			req := httptest.NewRequest(http.MethodGet, "/metrics", nil)
+			b.ReportAllocs()
+			for b.Loop() {
+				h.ServeHTTP(&httptest.ResponseRecorder{}, req)
+			}
+		})
+	}
+}
+
+// BenchmarkCallWhileScraping scrapes without a pause. Scraping another bulkhead
+// costs the same CPU and garbage, so the gap to that case is the contention.
+func BenchmarkCallWhileScraping(b *testing.B) {
+	called := named("called")
+	refused := errors.New("refused")
+	for _, tc := range []struct {
+		name    string
+		scraped *bulkhead.Bulkhead
+		err     error
+	}{
+		{"success/scraped=none", nil, nil}, {"success/scraped=other", named("other"), nil}, {"success/scraped=same", called, nil},
+		{"failure/scraped=none", nil, refused}, {"failure/scraped=other", named("other"), refused}, {"failure/scraped=same", called, refused},
+	} {
+		b.Run(tc.name, func(b *testing.B) {
+			ctx, stop := context.WithCancel(context.Background())
+			var scraper sync.WaitGroup
+			defer scraper.Wait()
+			defer stop()
+			if tc.scraped != nil {
+				scraper.Go(func() {
+					for scrape := collect(tc.scraped); ctx.Err() == nil; {
+						scrape()
+					}
+				})
+			}
+			for b.Loop() {
+				if err := called.Do(context.Background(), func(context.Context) error { return tc.err }); !errors.Is(err, tc.err) {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
