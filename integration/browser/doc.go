@@ -1,0 +1,2 @@
+// Package browser tests the dashboard in headless Chromium.
+package browser
