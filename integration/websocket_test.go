@@ -87,7 +87,8 @@ func TestRejectedHandshakeMatchesErrRejected(t *testing.T) {
 }
 
 func TestInboundSocketHoldsASlotWhileItIsOpen(t *testing.T) {
-	sockets := bulkhead.MustNew(bulkhead.Config{Name: "sockets", Limit: 1, Timeout: bulkhead.NoTimeout})
+	const maxSockets = 1
+	sockets := bulkhead.MustNew(bulkhead.Config{Name: "sockets", Limit: maxSockets, Timeout: bulkhead.NoTimeout})
 	url := serve(t, bulkhead.Handler(sockets, http.HandlerFunc(echo)).ServeHTTP)
 	first := openSocket(t, http.DefaultClient, url)
 	assertEchoes(t, first)

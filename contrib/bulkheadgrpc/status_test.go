@@ -197,21 +197,23 @@ func TestRejectionPassesThroughAnOuterServerBulkhead(t *testing.T) {
 	})
 }
 
-func TestCallSharesItsSlotAndFallsBackOnlyForItsOwnRejection(t *testing.T) {
+func TestCallSharesItsSlotAndDoesNotFallBackOnTheServersRejection(t *testing.T) {
 	always := bulkhead.Config{FallbackOn: func(error) bool { return true }}
 	for _, tt := range []struct {
 		name           string
 		client, server *bulkhead.Bulkhead
+		handle         handler
 		want           string
 		wantErr        error
 		verdicts       tally
 	}{
-		{"admitted at limit 1", newBulkhead(always), nil, "live", nil, tally{succeeded: 1}},
-		{"rejected by the client", full(t), nil, "fallback", nil, tally{}},
-		{"rejected by the server", newBulkhead(always), full(t), "live", bulkhead.ErrRejected, tally{failed: 1}},
+		{"admitted at limit 1", newBulkhead(always), nil, succeed, "live", nil, tally{succeeded: 1}},
+		{"rejected by the client", full(t), nil, succeed, "fallback", nil, tally{}},
+		{"rejected by the server", newBulkhead(always), full(t), succeed, "live", bulkhead.ErrRejected, tally{failed: 1}},
+		{"rejected behind the handler", newBulkhead(always), adaptive(), failWith(bulkhead.ErrRejected), "fallback", nil, tally{failed: 1}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			cc := dial(t, tt.client, serve(t, tt.server, succeed))
+			cc := dial(t, tt.client, serve(t, tt.server, tt.handle))
 			got, err := bulkhead.Call(t.Context(), tt.client,
 				func(ctx context.Context) (string, error) { return "live", unary(ctx, cc) }, bulkhead.Value("fallback"))
 			assert.ErrorIs(t, err, tt.wantErr)
