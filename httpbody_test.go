@@ -190,6 +190,7 @@ func TestHTTPHandMadeResponseHoldsItsSlotOnlyIfItHasABody(t *testing.T) {
 		"nil body":           {},
 		"NoBody":             {resp: http.Response{Body: http.NoBody}},
 		"Content-Length 0":   {resp: http.Response{Body: empty(), Header: http.Header{"Content-Length": {"0"}}}},
+		"empty on HTTP/2":    {resp: http.Response{Body: empty(), ProtoMajor: 2}},
 		"no ContentLength":   {resp: *httpOK("text"), held: 1},
 		"trailers to follow": {resp: http.Response{Body: empty(), ProtoMajor: 2, Trailer: http.Header{"Sum": nil}}, held: 1},
 	} {
@@ -229,6 +230,18 @@ func TestHTTPBodyIsClosedOnceAndBeforeTheSlotIsFreed(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestHTTPPlainCloseIsPassedOnAndIsTheLastUseOfTheBody(t *testing.T) {
+	body := &httpSpyBody{Reader: strings.NewReader("unread"), closeErr: errBoom}
+	client := httpStubClient(newBulkhead(t, bulkhead.Config{}), func(req *http.Request) (*http.Response, error) {
+		body.onClose = func() { assert.NoError(t, req.Context().Err(), "cancelling first would cost the connection") }
+		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+	})
+	resp := httpOpen(t.Context(), t, client, httpStubURL)
+	assert.ErrorIs(t, resp.Body.Close(), errBoom)
+	assert.ErrorIs(t, httpError(resp, nil), http.ErrBodyReadAfterClose)
+	assert.Equal(t, []int32{0, 1}, []int32{body.reads.Load(), body.closes.Load()})
 }
 
 func TestHTTPGzipErrorFreesTheConnectionWithTheSlot(t *testing.T) {

@@ -95,6 +95,7 @@ func httpOK(text string) *http.Response {
 type httpSpyBody struct {
 	io.Reader
 	onClose       func()
+	closeErr      error
 	reads, closes atomic.Int32
 }
 
@@ -108,7 +109,7 @@ func (b *httpSpyBody) Close() error {
 	if b.onClose != nil {
 		b.onClose()
 	}
-	return nil
+	return b.closeErr
 }
 
 func httpRequest(ctx context.Context, t *testing.T, method, url string, body io.Reader) *http.Request {

@@ -71,6 +71,7 @@ func TestHTTPTransportIsSizedByTheLimit(t *testing.T) {
 	own := httpOwnTransport(b)
 	assert.Equal(t, 20, own.MaxConnsPerHost)
 	assert.False(t, own.HTTP2.StrictMaxConcurrentRequests, "it stalls")
+	assert.GreaterOrEqual(t, own.HTTP2.SendPingTimeout, 30*time.Second, "gRPC-style servers punish frequent pings")
 	assert.Equal(t, reflect.ValueOf(http.ProxyFromEnvironment).Pointer(), reflect.ValueOf(own.Proxy).Pointer())
 
 	require.NoError(t, b.SetLimit(0))
@@ -173,10 +174,11 @@ func TestHTTPClientsShareNothingWithEachOtherOrTheDefaultTransport(t *testing.T)
 	})
 }
 
-func TestHTTPClientNeedsNoOptions(t *testing.T) {
+func TestHTTPClientNeedsNoOptionsAndNoTimeout(t *testing.T) {
 	server := bulkheadtest.NewServer(t, bulkheadtest.HTTP1)
 	for _, opts := range []*bulkhead.ClientOptions{nil, {}, {WrapTransport: func(*http.Transport) http.RoundTripper { return nil }}} {
-		assert.Equal(t, "200 ok", httpText(bulkhead.NewClient(newBulkhead(t, bulkhead.Config{}), opts).Get(server.URL)))
+		b := newBulkhead(t, bulkhead.Config{Timeout: bulkhead.NoTimeout})
+		assert.Equal(t, "200 ok", httpText(bulkhead.NewClient(b, opts).Get(server.URL)))
 	}
 }
 

@@ -72,7 +72,7 @@ func WriteUnavailable(w http.ResponseWriter, err error) bool {
 }
 
 func unavailable(w http.ResponseWriter, retryAfter time.Duration) {
-	wholeSeconds := max((retryAfter-1)/time.Second+1, 1)
-	w.Header().Set("Retry-After", strconv.FormatInt(int64(wholeSeconds), 10))
+	wholeSeconds := max(int64((retryAfter-1)/time.Second)+1, 1)
+	w.Header().Set("Retry-After", strconv.FormatInt(wholeSeconds, 10))
 	http.Error(w, "temporarily unavailable, please try again", http.StatusServiceUnavailable)
 }

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -126,12 +127,25 @@ func TestHandlerRemovesTheFilesOfAMultipartForm(t *testing.T) {
 		fmt.Fprint(file, "too large for memory")
 		require.NoError(t, writer.Close())
 
-		client := d.guard(t, newBulkhead(t, bulkhead.Config{}), func(w http.ResponseWriter, r *http.Request) {
+		post := func(client *http.Client) string {
+			return httpText(client.Post(d.URL, writer.FormDataContentType(), bytes.NewReader(form.Bytes())))
+		}
+		parse := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			assert.NoError(t, r.ParseMultipartForm(1))
 			fmt.Fprint(w, files())
 		})
-		assert.Equal(t, "200 1", httpText(client.Post(d.URL, writer.FormDataContentType(), &form)))
+		b := newBulkhead(t, bulkhead.Config{})
+		client := d.guard(t, b, parse)
+		assert.Equal(t, "200 1", post(client))
 		assert.Zero(t, files())
+
+		d.Handle(func(w http.ResponseWriter, r *http.Request) {
+			parse(w, r)
+			bulkhead.Handler(b, parse).ServeHTTP(w, r)
+			parse(w, r)
+		})
+		assert.Equal(t, "200 111", post(client), "a form parsed further out is not Handler's to remove")
+		synctest.Wait()
 	})
 }
 
