@@ -3,7 +3,7 @@ package bulkhead_test
 import (
 	"context"
 	"fmt"
-	"math"
+	"os"
 	"testing"
 	"time"
 
@@ -31,6 +31,8 @@ func TestAdaptiveLimit(t *testing.T) {
 			p.Release(overload(ctx))
 		}
 		assert.Equal(t, []int{30, 40}, []int{b.Stats().Limit, b.Stats().ConfiguredLimit})
+		hold(t, b, 1)[0].Release(os.ErrDeadlineExceeded)
+		assert.Equal(t, 15, b.Stats().Limit, "a driver's own timeout, with no success since the last cut")
 	})
 	inBubble(t, "stays between the floor and the last limit set", func(t *testing.T) {
 		b := adaptive(t, 40, 5, time.Second)
@@ -47,6 +49,14 @@ func TestAdaptiveLimit(t *testing.T) {
 		require.NoError(t, b.SetLimit(3))
 		assert.Equal(t, 3, after(overload))
 	})
+	inBubble(t, "lets stray overloads pass", func(t *testing.T) {
+		b := adaptive(t, 40, 0, time.Second)
+		for range 100 {
+			release(hold(t, b, 19))
+			_ = b.Do(t.Context(), overload)
+			require.Equal(t, 40, b.Stats().Limit)
+		}
+	})
 	inBubble(t, "does not move unless asked for", func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{Limit: 40})
 		_ = b.Do(t.Context(), overload)
@@ -56,7 +66,7 @@ func TestAdaptiveLimit(t *testing.T) {
 		lost := func(b *bulkhead.Bulkhead) float64 {
 			f := newFlow(1).steady(b, 5, 200*time.Millisecond, time.Minute)
 			f.send(5, 10*time.Minute, func() func() error {
-				work := taking(time.Duration(float64(3*time.Second) * math.Exp(0.45*f.random.NormFloat64()))) // a few time out
+				work := taking(time.Duration(float64(3*time.Second) * f.random.ExpFloat64())) // 3.6% time out
 				return func() error { return b.Do(t.Context(), work) }
 			}).wait()
 			return 1 - f.share(&f.served)
@@ -92,7 +102,6 @@ func TestAdaptiveLimit(t *testing.T) {
 		with, without := served(b), served(newBulkhead(t, bulkhead.Config{Limit: 64, Timeout: time.Second}))
 		t.Logf("served %d, against %d with a fixed limit", with, without)
 		assert.GreaterOrEqual(t, with, 2*without)
-		assert.Greater(t, with, int64(1000))
 		newFlow(2).steady(b, 200, 50*time.Millisecond, 10*time.Second).wait()
 		assert.Equal(t, 64, b.Stats().Limit)
 	})

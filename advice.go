@@ -10,10 +10,10 @@ type Verdict uint8
 
 // The verdicts.
 const (
-	VerdictNoData         Verdict = iota // too few recent calls to tell
+	VerdictNoData         Verdict = iota // too few recent calls succeeded to tell
 	VerdictRight                         // keep the limit
-	VerdictTooSmall                      // at capacity over 10% of the time, at normal latency
-	VerdictGenerous                      // at capacity under 1% of the time, and above what Size gives
+	VerdictTooSmall                      // at capacity for over 10% of the time or calls, at normal latency
+	VerdictGenerous                      // at capacity for under 1% of both, and above what Size gives
 	VerdictOverCeiling                   // the load needs more than the ceiling allows
 	VerdictDependencySlow                // the dependency is far slower than its normal: do not grow
 )
@@ -59,6 +59,9 @@ func (b *Bulkhead) Advise() Advice {
 	if o.ended < enoughCalls || o.span < time.Second {
 		return keep(VerdictNoData, fmt.Sprintf("%d calls ended in the last minute; advice needs %d, over a second or more.", o.ended, enoughCalls))
 	}
+	if !o.sound() {
+		return keep(VerdictNoData, fmt.Sprintf("Only %d of the last %d calls succeeded, so their latency says little; keep the limit.", o.succeeded, o.ended))
+	}
 
 	load := Load{Rate: float64(max(o.offered, 1)) / o.span.Seconds(), Mean: max(seconds(o.meanSeconds()), 1)}
 	load.P99 = max(o.p99, load.Mean)
@@ -68,12 +71,14 @@ func (b *Bulkhead) Advise() Advice {
 	}
 	saturation := o.saturation(o.span)
 	facts := fmt.Sprintf("At capacity %.1f%% of the time, with %.1f calls/s offered at a p99 of %v", 100*saturation, load.Rate, rounded(load.P99))
+	// Bursts can turn many calls away in little time.
+	pressure := max(saturation, float64(o.crowdedOut)/float64(max(o.offered, 1)))
 	switch {
-	case saturation < idleShare && limit > needed:
+	case pressure < idleShare && limit > needed:
 		return Advice{VerdictGenerous, needed, fmt.Sprintf("%s; %d slots would do, and would contain a slowdown sooner.", facts, needed)}
 	case limit == 0:
 		return keep(VerdictNoData, "The limit is 0, so every call is rejected.")
-	case saturation <= saturatedShare:
+	case pressure <= saturatedShare:
 		return keep(VerdictRight, facts+"; the limit fits.")
 	case o.limit < limit && b.limits.quota.Load() != nil:
 		return keep(VerdictOverCeiling, fmt.Sprintf("%s; that needs %d slots, and the shared ceiling leaves %d.", facts, needed, o.limit))

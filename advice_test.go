@@ -1,6 +1,7 @@
 package bulkhead_test
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"testing"
@@ -132,11 +133,11 @@ func TestAdviceLeavesALimitThatSomethingElseHoldsDown(t *testing.T) {
 func TestAdviceOnBursts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{Limit: 20})
-		for range 90 {
+		for range 20 { // at capacity 0.6% of the time, and a third of the calls rejected
 			for range 30 {
-				start(t.Context(), b, taking(200*time.Millisecond))
+				start(t.Context(), b, taking(30*time.Millisecond))
 			}
-			time.Sleep(time.Second)
+			time.Sleep(5 * time.Second)
 		}
 		advice := b.Advise()
 		assert.Equal(t, bulkhead.VerdictTooSmall, advice.Verdict, advice.Why)
@@ -153,4 +154,37 @@ func TestAdviceOnADependencyThatWasNeverWell(t *testing.T) {
 			f.wait()
 		})
 	}
+}
+
+func TestAdviceKeepsTheLimitWhileFewCallsSucceed(t *testing.T) {
+	for name, work := range map[string]func(context.Context) error{"fast errors": fail, "callers give up": taking(time.Hour)} {
+		inBubble(t, name, func(t *testing.T) {
+			b := newBulkhead(t, bulkhead.Config{Limit: 30})
+			f := newFlow(1).steady(b, 100, 200*time.Millisecond, 20*time.Second).send(100, 70*time.Second, func() func() error {
+				return func() error {
+					ctx, cancel := context.WithTimeout(t.Context(), 450*time.Millisecond)
+					defer cancel()
+					return b.Do(ctx, work)
+				}
+			})
+			assert.Equal(t, 30, b.Advise().Limit, b.Advise().Why)
+			f.wait()
+		})
+	}
+}
+
+func TestUnluckyFirstCallsDoNotFixTheNormal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 40})
+		f := newFlow(1).steady(b, 10, 5*time.Millisecond, 4*time.Second)
+		f.send(10, 3*time.Minute, func() func() error {
+			work := taking(5 * time.Millisecond)
+			if f.sent.Load()%10 == 0 {
+				work = taking(500 * time.Millisecond) // a cache miss
+			}
+			return func() error { return b.Do(t.Context(), work) }
+		})
+		assert.Equal(t, bulkhead.VerdictGenerous, b.Advise().Verdict, b.Advise().Why)
+		f.wait()
+	})
 }

@@ -20,8 +20,8 @@ type BacklogConfig[T any] struct {
 	// OnGiveUp receives an item whose last attempt failed, with that error. It
 	// runs outside the slot, and may run concurrently. Required.
 	OnGiveUp func(ctx context.Context, item T, err error)
-	// Attempts is how often Handle is tried for one item. Rejections do not use
-	// any up. 0: 5.
+	// Attempts is how often Handle may fail for one item. Rejections do not
+	// count, not even those that Handle returns. 0: 5.
 	Attempts int
 }
 
@@ -38,18 +38,28 @@ type Backlog[T any] struct {
 	cfg BacklogConfig[T]
 
 	mu     sync.Mutex
-	items  list.List         // every unfinished *backlogItem[T], oldest first
-	ready  []*backlogItem[T] // those that are neither running nor resting
-	shift  *shift            // nil while there is nothing to do
+	items  list.List           // every unfinished *backlogItem[T], oldest first
+	lanes  map[string]*lane[T] // those that are neither running nor resting, by key
+	open   []*lane[T]          // the lanes whose first item may ask for a slot
+	shift  *shift              // nil while there is nothing to do
 	closed bool
 }
 
 type backlogItem[T any] struct {
 	ctx      context.Context
 	value    T
-	failures int
+	key      string
+	tries    int // that reached Handle
+	failures int // those of tries that use up an attempt
 	element  *list.Element
 	rest     *time.Timer // makes it ready again
+}
+
+// lane is the items of one key. Only its first asks the bulkhead for a slot, so
+// a backlog has few waiters, and a key that is full holds up no other.
+type lane[T any] struct {
+	key   string
+	items []*backlogItem[T]
 }
 
 // NewBacklog returns an empty backlog on b, or an error that names each bad field.
@@ -63,14 +73,16 @@ func NewBacklog[T any](b *Bulkhead, cfg BacklogConfig[T]) (*Backlog[T], error) {
 		return nil, err
 	}
 	cfg.Attempts = cmp.Or(cfg.Attempts, 5)
-	return &Backlog[T]{b: b, cfg: cfg}, nil
+	return &Backlog[T]{b: b, cfg: cfg, lanes: map[string]*lane[T]{}}, nil
 }
 
 // Add accepts an item, and never blocks. If the backlog is full, or it or the
 // bulkhead is shut down, the error is a [*RejectedError] and the item was not
 // accepted. The item keeps the values of ctx but not its cancellation.
 func (q *Backlog[T]) Add(ctx context.Context, item T) error {
-	if reason := q.add(&backlogItem[T]{ctx: context.WithoutCancel(ctx), value: item}); reason != noReason {
+	marks, _ := q.b.scopeOf(ctx)
+	key := q.b.claimFor(marks, &request{}).key
+	if reason := q.add(&backlogItem[T]{ctx: context.WithoutCancel(ctx), value: item, key: key}); reason != noReason {
 		return q.b.reject(ctx, &request{}, clock.Now(), reason, 0)
 	}
 	return nil
@@ -86,11 +98,11 @@ func (q *Backlog[T]) add(it *backlogItem[T]) Reason {
 		return ReasonBacklogFull
 	}
 	it.element = q.items.PushBack(it)
-	q.ready = append(q.ready, it)
 	if q.shift == nil {
 		q.shift = newShift()
 		go q.work(q.shift)
 	}
+	q.enqueueLocked(it)
 	q.shift.wake()
 	return noReason
 }
@@ -127,6 +139,8 @@ func (q *Backlog[T]) Shutdown(ctx context.Context) (unfinished []T, err error) {
 		unfinished = append(unfinished, e.Value.(*backlogItem[T]).value)
 	}
 	q.items.Init()
+	clear(q.lanes)
+	q.open = nil
 	if unfinished == nil {
 		return nil, nil
 	}

@@ -2,6 +2,7 @@ package bulkhead_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -110,7 +111,7 @@ func TestBacklog(t *testing.T) {
 		assert.Equal(t, []string{"given up: boom"}, l.fates[0])
 		require.Len(t, tries, 5)
 		for i := range 4 {
-			assert.InEpsilon(t, 225*time.Millisecond<<i, tries[i+1].Sub(tries[i]), 0.12)
+			assert.InEpsilon(t, 1125*time.Millisecond<<i, tries[i+1].Sub(tries[i]), 0.12)
 		}
 	})
 	inBubble(t, "sits out an open circuit without using up attempts", func(t *testing.T) {
@@ -157,6 +158,47 @@ func TestBacklog(t *testing.T) {
 		release(held)
 		l.drain(t)
 	})
+	inBubble(t, "works off one key as fast as PerKey allows", func(t *testing.T) {
+		b, begun := newBulkhead(t, bulkhead.Config{Limit: 20, PerKey: 2}), time.Now()
+		l := newLedger(t, b, 200, eachTaking(10*time.Millisecond))
+		for i := range 200 {
+			require.NoError(t, l.Add(b.WithKey(t.Context(), "a"), i))
+		}
+		l.drain(t)
+		assert.Equal(t, time.Second, time.Since(begun))
+		assert.Zero(t, b.Stats().Rejected)
+	})
+	inBubble(t, "follows a raised limit", func(t *testing.T) {
+		b, begun := newBulkhead(t, bulkhead.Config{}), time.Now()
+		require.NoError(t, b.SetLimit(0))
+		l := newLedger(t, b, 300, eachTaking(time.Second))
+		l.fill(t, 300)
+		synctest.Wait()
+		require.NoError(t, b.SetLimit(40))
+		l.drain(t)
+		assert.Equal(t, 11*time.Second, time.Since(begun))
+	})
+	inBubble(t, "keeps an item that meets rejections further down", func(t *testing.T) {
+		inner := newBulkhead(t, bulkhead.Config{})
+		held := hold(t, inner, 1)
+		l := newLedger(t, newBulkhead(t, bulkhead.Config{}), 1, func(ctx context.Context, _ int) error { return inner.Do(ctx, succeed) })
+		l.fill(t, 1)
+		time.Sleep(10 * time.Minute)
+		release(held)
+		l.drain(t)
+		assert.Equal(t, []string{"handled"}, l.fates[0])
+		assert.Less(t, inner.Stats().Rejected, uint64(30))
+	})
+	inBubble(t, "returns an item whose last attempt Shutdown cut short", func(t *testing.T) {
+		q, err := bulkhead.NewBacklog(newBulkhead(t, bulkhead.Config{}), bulkhead.BacklogConfig[int]{
+			Size: 1, Attempts: 1, Handle: eachTaking(time.Hour), OnGiveUp: func(context.Context, int, error) { t.Error("given up") },
+		})
+		require.NoError(t, errors.Join(err, q.Add(t.Context(), 7)))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		unfinished, _ := q.Shutdown(ctx)
+		assert.Equal(t, []int{7}, unfinished)
+	})
 	inBubble(t, "is bounded in goroutines when OnGiveUp is slow, and survives its panic", func(t *testing.T) {
 		var hooks peakCounter
 		q, err := bulkhead.NewBacklog(newBulkhead(t, bulkhead.Config{Limit: 4}), bulkhead.BacklogConfig[int]{
@@ -171,7 +213,7 @@ func TestBacklog(t *testing.T) {
 		l := &ledger{Backlog: q}
 		l.fill(t, 100)
 		l.drain(t)
-		assert.Equal(t, 4, hooks.peak)
+		assert.Equal(t, 8, hooks.peak)
 	})
 	inBubble(t, "returns what a deadline leaves, once", func(t *testing.T) {
 		l := newLedger(t, newBulkhead(t, bulkhead.Config{}), 5, eachTaking(2*time.Second))

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	firstBackoff = 200 * time.Millisecond
+	firstBackoff = time.Second
 	maxBackoff   = 30 * time.Second
 	// refusedPause is the wait after a rejection that gives no RetryAfter. A full
 	// pool needs none, because the item waits in the semaphore's queue.
@@ -27,7 +27,10 @@ type shift struct {
 	cancel  context.CancelCauseFunc
 	changed chan struct{}
 	done    chan struct{}
-	err     error // why items were left; set before done is closed
+
+	// Under Backlog.mu until done is closed.
+	workers int
+	err     error // why items were left
 }
 
 func newShift() *shift {
@@ -43,80 +46,79 @@ func (s *shift) wake() {
 	}
 }
 
-// work starts a worker for each ready item. It lets each get its answer from the
-// bulkhead before starting the next, so only one waits at a time.
+// work starts a worker for the first item of each open lane.
 func (q *Backlog[T]) work(s *shift) {
 	var workers errgroup.Group
-	workers.SetLimit(max(int(q.b.limits.configured.Load()), 1)) // a slow OnGiveUp holds a worker but no slot
-	for s.err == nil {
-		it := q.next(s)
-		if it == nil {
-			break
-		}
-		admission := make(chan error, 1)
+	for l, it := q.next(s); it != nil; l, it = q.next(s) {
 		workers.Go(func() error {
-			q.attempt(s, it, admission)
+			defer q.update(s, func() { s.workers-- })
+			q.attempt(s, l, it)
 			return nil
 		})
-		rejection, ok := errors.AsType[*RejectedError](<-admission)
-		switch {
-		case !ok:
-		case rejection.Reason == ReasonShutdown:
-			s.err = rejection
-		case rejection.Reason == ReasonKeyFull:
-			q.retry(s, it, refusedPause) // items with other keys go ahead
-		default:
-			select {
-			case <-time.After(cmp.Or(rejection.RetryAfter, refusedPause)):
-			case <-s.ctx.Done():
-			}
-			q.retry(s, it, 0)
-		}
 	}
 	_ = workers.Wait() // none returns an error
-	s.err = cmp.Or(s.err, context.Cause(s.ctx))
+	q.update(s, func() {
+		s.err = cmp.Or(s.err, context.Cause(s.ctx))
+		// If the shift ended empty, any items belong to the next one.
+		for e := q.items.Front(); e != nil && q.shift == s; e = e.Next() {
+			if it := e.Value.(*backlogItem[T]); it.rest != nil {
+				it.rest.Stop()
+			}
+		}
+	})
 	s.cancel(nil)
-	q.stopTimers(s)
 	close(s.done)
 }
 
-// next waits for a ready item. It returns nil when the shift is over.
-func (q *Backlog[T]) next(s *shift) *backlogItem[T] {
-	for s.ctx.Err() == nil {
+// next waits for an item that may start. It returns nil when the shift is over.
+func (q *Backlog[T]) next(s *shift) (*lane[T], *backlogItem[T]) {
+	for {
 		q.mu.Lock()
-		if len(q.ready) > 0 {
-			it := q.ready[0]
-			q.ready[0], q.ready = nil, q.ready[1:]
-			q.mu.Unlock()
-			return it
-		}
 		if q.items.Len() == 0 {
 			q.shift = nil
+		}
+		over := q.shift == nil || s.err != nil || s.ctx.Err() != nil
+		// A worker that waits on a full key, or is in a slow OnGiveUp, holds no slot.
+		// errgroup's own limit would not follow SetLimit.
+		if !over && len(q.open) > 0 && s.workers < 2*max(int(q.b.limits.configured.Load()), 1) {
+			l := q.open[0]
+			q.open[0], q.open = nil, q.open[1:]
+			s.workers++
+			it := l.items[0]
 			q.mu.Unlock()
-			return nil
+			return l, it
 		}
 		q.mu.Unlock()
+		if over {
+			return nil, nil
+		}
 		select {
 		case <-s.changed:
 		case <-s.ctx.Done():
 		}
 	}
-	return nil
 }
 
-// attempt asks for a slot, reports the answer, and runs the item if it got one.
-func (q *Backlog[T]) attempt(s *shift, it *backlogItem[T], admission chan<- error) {
+// attempt asks for a slot for the first item of a lane, and runs it if it gets one.
+func (q *Backlog[T]) attempt(s *shift, l *lane[T], it *backlogItem[T]) {
 	ctx, cancel := context.WithCancel(it.ctx)
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
-	if s.ctx.Err() != nil {
-		cancel() // AfterFunc would be too late to stop the admission
-	}
 	p, err := q.b.acquire(ctx, &request{ownSlot: true, deferred: true})
-	admission <- err
+	if rejection, ok := errors.AsType[*RejectedError](err); ok {
+		q.sitOut(s, l, rejection)
+	}
 	if err != nil {
 		return
 	}
+	q.update(s, func() {
+		if l.items[0], l.items = nil, l.items[1:]; len(l.items) > 0 {
+			q.open = append(q.open, l)
+		} else {
+			delete(q.lanes, l.key)
+		}
+	})
+
 	err = errGoexit
 	defer func() { q.conclude(s, it, err) }()
 	handle := func(ctx context.Context) error { return q.cfg.Handle(ctx, it.value) }
@@ -125,55 +127,57 @@ func (q *Backlog[T]) attempt(s *shift, it *backlogItem[T], admission chan<- erro
 	}
 }
 
+// sitOut opens a lane again when a rejection may no longer apply.
+func (q *Backlog[T]) sitOut(s *shift, l *lane[T], rejection *RejectedError) {
+	if rejection.Reason == ReasonShutdown {
+		q.update(s, func() { s.err = rejection })
+		return
+	}
+	select {
+	case <-time.After(cmp.Or(rejection.RetryAfter, refusedPause)):
+		q.update(s, func() { q.open = append(q.open, l) })
+	case <-s.ctx.Done():
+	}
+}
+
 // conclude acts on the result of an attempt.
 func (q *Backlog[T]) conclude(s *shift, it *backlogItem[T], err error) {
-	switch it.failures++; {
+	if !errors.Is(err, ErrRejected) {
+		it.failures++
+	}
+	remove := func() { q.items.Remove(it.element) }
+	switch {
 	case err == nil:
-		q.remove(s, it)
+		q.update(s, remove)
 	case s.ctx.Err() != nil: // Shutdown cut it short, and will return it
 	case it.failures < q.cfg.Attempts:
-		backoff := min(firstBackoff<<min(it.failures-1, 10), maxBackoff)
-		q.retry(s, it, backoff+rand.N(backoff/4))
+		backoff := min(firstBackoff<<min(it.tries, 10), maxBackoff)
+		it.tries++
+		q.update(s, func() {
+			it.rest = time.AfterFunc(backoff+rand.N(backoff/4), func() {
+				q.update(s, func() { q.enqueueLocked(it) })
+			})
+		})
 	default:
-		defer q.remove(s, it)
+		defer q.update(s, remove)
 		_ = q.b.contain(it.ctx, func() { q.cfg.OnGiveUp(it.ctx, it.value, err) }) // logged there
 	}
 }
 
-// retry makes an item ready again: first in line at once, or last after a rest.
-func (q *Backlog[T]) retry(s *shift, it *backlogItem[T], rest time.Duration) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if rest == 0 {
-		q.ready = append([]*backlogItem[T]{it}, q.ready...)
-		return
+// enqueueLocked puts an item at the back of its lane.
+func (q *Backlog[T]) enqueueLocked(it *backlogItem[T]) {
+	l := q.lanes[it.key]
+	if l == nil {
+		l = &lane[T]{key: it.key}
+		q.lanes[it.key], q.open = l, append(q.open, l)
 	}
-	it.rest = time.AfterFunc(rest, func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.ready = append(q.ready, it)
-		s.wake()
-	})
+	l.items = append(l.items, it)
 }
 
-func (q *Backlog[T]) remove(s *shift, it *backlogItem[T]) {
+// update makes a change under the lock, and has the shift look at it.
+func (q *Backlog[T]) update(s *shift, change func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.items.Remove(it.element)
+	change()
 	s.wake()
-}
-
-// stopTimers leaves the items of a shift that was cut short for Shutdown to collect.
-func (q *Backlog[T]) stopTimers(s *shift) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.shift != s {
-		return // it ended empty, and any items are the next shift's
-	}
-	q.ready = nil
-	for e := q.items.Front(); e != nil; e = e.Next() {
-		if it := e.Value.(*backlogItem[T]); it.rest != nil {
-			it.rest.Stop()
-		}
-	}
 }

@@ -9,7 +9,9 @@ import (
 
 const (
 	enoughCalls    = 30               // to trust a mean
-	baselinePeriod = 10 * time.Second // the least time in one sample
+	youngCalls     = 200              // the normal is provisional until it has seen this many calls,
+	youngSamples   = 6                // and this many samples
+	baselinePeriod = 10 * time.Second // the least time in each later sample
 	baselineMemory = 360              // samples: an hour of steady traffic
 	// baselineDoubling is the fastest that the normal may rise. A plain moving
 	// average would accept a long brownout as normal, and then advise growing
@@ -21,6 +23,7 @@ const (
 type baseline struct {
 	seconds float64 // meaningless while samples is 0
 	samples int
+	calls   uint64
 	from    traffic // where the current sample began
 	fromAt  clock.Time
 }
@@ -31,22 +34,23 @@ func (n *baseline) learn(now clock.Time, total traffic) {
 		*n = baseline{from: total, fromAt: now}
 	}
 	t, span := total.since(&n.from), now.Sub(n.fromAt)
-	if t.ended < enoughCalls || span < baselinePeriod && n.samples > 0 {
+	young := n.calls < youngCalls || n.samples < youngSamples
+	if t.ended < enoughCalls || span < baselinePeriod && !young {
 		return
 	}
 	n.from, n.fromAt = total, now
-	if t.succeeded < t.ended/10*8 {
-		return // errors and cancellations say little about how long the work takes
+	if !t.sound() {
+		return
 	}
 	mean := max(t.meanSeconds(), time.Millisecond.Seconds()) // below this, noise is a large factor
-	if n.samples = min(n.samples+1, baselineMemory); n.samples == 1 {
-		n.seconds = mean
+	n.samples = min(n.samples+1, baselineMemory)
+	n.calls += uint64(t.ended)
+	// The first samples are small, and lean toward the calls that end soonest. So
+	// they are plainly averaged, unless one has all the look of a brownout.
+	if brownout := mean > slowFactor*n.seconds && t.saturation(span) > saturatedShare; n.samples == 1 || young && !brownout {
+		n.seconds += (mean - n.seconds) * float64(t.ended) / float64(n.calls)
 		return
 	}
 	step := math.Pow(mean/n.seconds, 1/float64(n.samples))
-	most := math.Exp2(float64(min(span, time.Hour)) / float64(baselineDoubling))
-	if n.samples <= 3 && mean < n.seconds*slowFactor {
-		most = step // the first sample leans toward the calls that end soonest
-	}
-	n.seconds *= min(step, most)
+	n.seconds *= min(step, math.Exp2(float64(min(span, time.Hour))/float64(baselineDoubling)))
 }

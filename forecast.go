@@ -24,9 +24,11 @@ type forecast struct {
 
 // known returns the number of calls behind the estimate.
 func (f *forecast) known(now clock.Time) int64 {
-	// A racing call may have stored a slightly later time than now.
-	if age := now.Sub(clock.Time(f.updated.Load())); age < -time.Second || age > forecastLife {
-		return 0
+	updated := clock.Time(f.updated.Load())
+	// A racing call may have stored a later time than now. Later than a fresh
+	// reading means that the clock went backwards.
+	if now.Sub(updated) > forecastLife || updated > now && updated > clock.Now() {
+		f.calls.Store(0)
 	}
 	return f.calls.Load()
 }
@@ -40,13 +42,17 @@ func (f *forecast) observe(took time.Duration, cutShort bool, now clock.Time) {
 	}
 	diff := int64(took) - mean
 	if cutShort && (n == 0 || diff < 0) {
+		// It still counts, because a queue that cuts every call short is where a forecast is needed.
+		if n > 0 && n < forecastMinCalls {
+			f.calls.Store(n + 1)
+		}
 		return
 	}
 	n = min(n+1, forecastWeight)
 	f.mean.Store(mean + diff/n)
 	f.deviation.Store(deviation + (max(diff, -diff)-deviation)/n)
-	f.calls.Store(n)
 	f.updated.Store(int64(now))
+	f.calls.Store(n)
 }
 
 // shortest returns the least that a call is likely to take, or 0 if unknown.

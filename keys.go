@@ -10,9 +10,10 @@ type keyTable struct {
 }
 
 type keyEntry struct {
-	name    string
-	held    int
-	waiting [numClasses]int
+	name     string
+	held     int
+	waiting  [numClasses]int
+	forecast forecast
 	// parked holds the waiters that reached the front while the key was full.
 	// Out of the way here, they block nobody, and no release has to skip them.
 	parked queue
@@ -44,10 +45,14 @@ func (t *keyTable) full(e *keyEntry) bool { return e != nil && e.held >= t.limit
 
 // hasPlace gives a key the same share of the queue as it has of the slots.
 func (t *keyTable) hasPlace(e *keyEntry, c class, places, slots int) bool {
-	if e == nil || t.limit >= slots {
+	if e == nil || t.limit >= slots || c == classDeferred {
 		return true
 	}
-	return e.waiting[c] < max(int(float64(places)*float64(t.limit)/float64(slots)), 1)
+	waiting := e.waiting[classNormal] + e.waiting[classBackground]
+	if c == classUrgent {
+		waiting = e.waiting[classUrgent]
+	}
+	return waiting < max(int(float64(places)*float64(t.limit)/float64(slots)), 1)
 }
 
 func (t *keyTable) hold(e *keyEntry) *keyEntry {
@@ -88,7 +93,7 @@ func (t *keyTable) tidy(e *keyEntry, ready *queue) {
 	}
 	if e.held == 0 && e.waiting == [numClasses]int{} {
 		delete(t.entries, e.name)
-		e.name, t.spare = "", e
+		*e, t.spare = keyEntry{}, e
 	}
 }
 

@@ -50,7 +50,7 @@ func (l *limits) set(n int) {
 }
 
 func (l *limits) adapt(epoch uint32, v verdict) {
-	if !l.adaptive.heeds(epoch, v) {
+	if l.adaptive.excuses(v) || !l.adaptive.heeds(epoch, v) {
 		return
 	}
 	l.mu.Lock()

@@ -1,7 +1,6 @@
 package bulkhead
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,10 +65,10 @@ type Histogram struct {
 	Sum float64
 }
 
-// Stats returns a snapshot. It does not allocate, and does not hold up calls.
+// Stats returns a snapshot. It does not allocate, and holds its locks for under a
+// microsecond.
 func (b *Bulkhead) Stats() Stats {
 	b.advanceNow()
-	b.logCircuit(context.Background(), b.breaker.Poll())
 	s := Stats{
 		Name: b.cfg.Name, Timeout: b.cfg.Timeout, Ceiling: b.cfg.Ceiling, Critical: b.cfg.Critical, DryRun: b.cfg.DryRun,
 		ConfiguredLimit: int(b.limits.configured.Load()),
@@ -140,7 +139,8 @@ func (m *metrics) readLocked() (now clock.Time, t traffic, latencies histogram.C
 		m.verdicts[succeeded] -= n
 	}
 	t.succeeded = uint32(m.verdicts[succeeded])
-	t.overloads = uint32(m.verdicts[timedOut] + m.verdicts[overloaded])
+	t.crowdedOut = uint32(m.wouldReject.Load() + m.rejected[ReasonFull].Load() +
+		m.rejected[ReasonQueueFull].Load() + m.rejected[ReasonWaitTimeout].Load())
 	sample := func(at clock.Time) traffic {
 		t.fullTime, t.fullSlotSeconds = m.sem.saturation(at)
 		return t
@@ -185,15 +185,16 @@ func newHistogram(counts histogram.Counts, seconds float64) Histogram {
 // traffic is either running totals or the difference of two. The counts may
 // wrap around, which leaves their differences right.
 type traffic struct {
-	offered, ended, succeeded, overloads uint32
-	busySeconds                          float64 // slot time of the calls that ended
-	fullTime                             time.Duration
-	fullSlotSeconds                      float64
+	offered, ended, succeeded uint32
+	crowdedOut                uint32  // turned away by a full pool
+	busySeconds               float64 // slot time of the calls that ended
+	fullTime                  time.Duration
+	fullSlotSeconds           float64
 }
 
 func (t traffic) since(from *traffic) traffic {
 	return traffic{
-		t.offered - from.offered, t.ended - from.ended, t.succeeded - from.succeeded, t.overloads - from.overloads,
+		t.offered - from.offered, t.ended - from.ended, t.succeeded - from.succeeded, t.crowdedOut - from.crowdedOut,
 		t.busySeconds - from.busySeconds, t.fullTime - from.fullTime, t.fullSlotSeconds - from.fullSlotSeconds,
 	}
 }
@@ -201,6 +202,10 @@ func (t traffic) since(from *traffic) traffic {
 func (t traffic) saturation(span time.Duration) float64 {
 	return min(max(float64(t.fullTime)/float64(max(span, 1)), 0), 1)
 }
+
+// sound reports whether enough calls succeeded. Errors and cancellations say
+// little about how long the work takes.
+func (t traffic) sound() bool { return float64(t.succeeded) >= 0.8*float64(t.ended) }
 
 // meanSeconds returns the mean latency.
 func (t traffic) meanSeconds() float64 { return t.busySeconds / float64(max(t.ended, 1)) }

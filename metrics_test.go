@@ -57,7 +57,7 @@ func TestSaturatedTimeSurvivesAClockThatGoesBackwards(t *testing.T) {
 			seen = append(seen, b.Stats().SaturatedTime)
 		})
 	}
-	assert.True(t, slices.IsSorted(seen), "%v", seen)
+	assert.Equal(t, []time.Duration{0, time.Minute, time.Minute, time.Minute + time.Second}, seen)
 }
 
 func TestHistogramsHoldLatencyAndWait(t *testing.T) {

@@ -71,10 +71,8 @@ func (o *observation) slowness(slowCall time.Duration) string {
 	switch {
 	case o.normal > 0 && float64(o.worst) > slowFactor*float64(o.normal):
 		return fmt.Sprintf("In the last minute calls took %v or more, against a normal %v", rounded(o.worst), rounded(o.normal))
-	case o.overloads >= 3 && o.overloads > o.ended/10:
-		return fmt.Sprintf("%d of the last %d calls timed out or met an overload", o.overloads, o.ended)
-	case o.normal == 0 && o.worst > slowCall && o.ended < enoughCalls:
-		return fmt.Sprintf("Calls take %v or more, and few have ended", rounded(o.worst))
+	case o.worst > slowCall && (!o.sound() || o.normal == 0 && o.ended < enoughCalls):
+		return fmt.Sprintf("Calls take %v or more, and only %d succeeded in the last minute", rounded(o.worst), o.succeeded)
 	default:
 		return ""
 	}

@@ -108,6 +108,10 @@ func TestVerdicts(t *testing.T) {
 		{"borrower failed", "failed", time.Hour, borrowing(nil, errBoom)},
 		{"borrower's retry succeeded", "succeeded", time.Hour, borrowing(nil, errBoom, nil)},
 		{"borrower failed, next one ignored", "failed", time.Hour, borrowing(nil, errBoom, bulkhead.ErrRejected)},
+		{"borrower panicked, next one succeeded", "failed", time.Hour, func(ctx context.Context, b *bulkhead.Bulkhead, _ func()) (err error) {
+			defer func() { _, err = recover(), b.Do(ctx, succeed) }()
+			return b.Do(ctx, func(context.Context) error { panic("oops") })
+		}},
 		{"borrower succeeded, then own timeout", "failed", time.Hour, func(ctx context.Context, b *bulkhead.Bulkhead, _ func()) error {
 			_ = b.Do(ctx, succeed)
 			return hang(ctx, nil, nil)

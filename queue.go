@@ -7,6 +7,7 @@ type waiter struct {
 	claim
 	entry    *keyEntry
 	deadline clock.Time
+	estimate *forecast // by which deadline is judged
 	arrival  uint64
 	// done is made for each wait, because a channel that was made in one
 	// synctest bubble cannot be used in another.

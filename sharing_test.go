@@ -166,6 +166,7 @@ func TestPerKey(t *testing.T) {
 		for i := range 50 {
 			l.join(noisy, fmt.Sprint("noisy ", i))
 		}
+		l.join(b.WithPriority(noisy, bulkhead.Background), "noisy job")
 		assert.Equal(t, 2, b.Stats().Waiting)
 		l.join(b.WithKey(t.Context(), "quiet"), "quiet")
 		others[0].Release(nil)
@@ -243,11 +244,57 @@ func TestQueueDoesNotWasteSlots(t *testing.T) {
 	})
 	inBubble(t, "urgent calls and stale estimates refuse nobody", func(t *testing.T) {
 		b := warm(t)
-		for _, ctx := range []context.Context{b.WithPriority(t.Context(), bulkhead.Urgent), t.Context()} {
+		urgent := b.WithPriority(t.Context(), bulkhead.Urgent)
+		for range 10 {
+			require.NoError(t, b.Do(urgent, taking(latency)))
+		}
+		for _, ctx := range []context.Context{urgent, t.Context()} {
 			start(t.Context(), b, taking(time.Millisecond))
 			require.NoError(t, within(ctx, b, latency/2, succeed))
 			time.Sleep(time.Hour)
 		}
+	})
+	inBubble(t, "evenly spaced overload from a cold start", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{MaxWait: 190 * time.Millisecond, MaxQueue: 100})
+		var calls sync.WaitGroup
+		for range 900 {
+			calls.Go(func() { _ = within(t.Context(), b, 190*time.Millisecond, taking(latency)) })
+			time.Sleep(latency / 3)
+		}
+		calls.Wait()
+		assert.GreaterOrEqual(t, b.Stats().Succeeded, uint64(270))
+	})
+	inBubble(t, "a full key is judged by its own calls", func(t *testing.T) {
+		b, f := newBulkhead(t, bulkhead.Config{Limit: 50, PerKey: 5, MaxWait: time.Second, MaxQueue: 1000}), newFlow(1)
+		var fast sync.WaitGroup
+		fast.Go(func() {
+			for range 20 {
+				time.Sleep(time.Second)
+				for range 8 {
+					fast.Go(func() {
+						assert.NoError(t, within(b.WithKey(t.Context(), "fast"), b, 30*time.Millisecond, taking(time.Millisecond)))
+					})
+				}
+			}
+		})
+		f.send(150, 20*time.Second, func() func() error {
+			work := taking(time.Duration((0.5 + f.random.Float64()) * float64(latency)))
+			return func() error { return within(b.WithKey(t.Context(), "busy"), b, 500*time.Millisecond, work) }
+		}).wait()
+		fast.Wait()
+		assert.GreaterOrEqual(t, f.served.Load(), int64(900))
+	})
+	t.Run("an estimate does not carry over into the next bubble", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{MaxWait: time.Second})
+		synctest.Test(t, func(t *testing.T) {
+			for range 5 {
+				require.NoError(t, b.Do(t.Context(), taking(latency)))
+			}
+		})
+		synctest.Test(t, func(t *testing.T) {
+			start(t.Context(), b, taking(time.Millisecond))
+			require.NoError(t, within(t.Context(), b, latency/2, succeed))
+		})
 	})
 	for name, vary := range map[string]func(*flow) float64{
 		"constant":    func(*flow) float64 { return 1 },

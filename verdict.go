@@ -73,6 +73,8 @@ func (v verdict) given(borrowed verdict) verdict {
 	return borrowed
 }
 
+func (v verdict) overload() bool { return v == overloaded || v == timedOut }
+
 func (v verdict) result() circuit.Result {
 	switch v {
 	case succeeded:

@@ -22,8 +22,8 @@ func (l *line) waiting() (n int) {
 	return n
 }
 
-// hasPlace reports whether a call of class c fits. A backlog has one waiter at
-// a time, and needs no place for it.
+// hasPlace reports whether a call of class c fits. A backlog bounds its own
+// waiters, and needs no places.
 func (l *line) hasPlace(c class) bool {
 	switch c {
 	case classUrgent:
@@ -44,9 +44,13 @@ func (s *semaphore) enqueueLocked(c *claim, deadline, now clock.Time) (*waiter, 
 	if c.class == classUrgent {
 		deadline = clock.Never // never shed on a guess
 	}
+	estimate, ahead, slots := &s.forecasts[c.class], s.line.ready.ahead(c.class), limit
+	if s.keys.full(key) {
+		// It waits for its own key's calls, which may be nothing like the others.
+		estimate, ahead, slots = &key.forecast, key.waiting[c.class], s.keys.limit
+	}
 	if deadline != clock.Never {
-		need := s.forecasts[c.class].finishIn(s.line.ready.ahead(c.class), limit, now.Sub(s.lastMove), now)
-		if need > 0 && now.Add(need) > deadline {
+		if need := estimate.finishIn(ahead, slots, now.Sub(s.lastMove), now); need > 0 && now.Add(need) > deadline {
 			return nil, ReasonDeadline
 		}
 	}
@@ -59,10 +63,18 @@ func (s *semaphore) enqueueLocked(c *claim, deadline, now clock.Time) (*waiter, 
 	}
 	s.line.arrived++
 	s.line.count[c.class]++
-	w := &waiter{claim: *c, deadline: deadline, arrival: s.line.arrived, done: make(chan struct{})}
+	w := &waiter{claim: *c, deadline: deadline, estimate: estimate, arrival: s.line.arrived, done: make(chan struct{})}
 	w.entry = s.keys.join(c.key, c.class)
 	s.line.ready.insert(w)
 	return w, noReason
+}
+
+// observe feeds the forecasts with a call that still holds its slot.
+func (s *semaphore) observe(g *grant, took time.Duration, cutShort bool, now clock.Time) {
+	s.forecasts[g.class].observe(took, cutShort, now)
+	if key := g.slot.key; key != nil && g.class <= classNormal {
+		key.forecast.observe(took, cutShort, now)
+	}
 }
 
 // serveOneLocked deals with the first in line, and reports whether it could.
@@ -70,13 +82,11 @@ func (s *semaphore) serveOneLocked(w *waiter, now clock.Time) bool {
 	switch {
 	case s.refusal != noReason:
 		s.dismissLocked(w, s.refusal)
-	case s.keys.full(w.entry) && w.class == classDeferred:
-		s.dismissLocked(w, ReasonKeyFull) // the backlog has other items to try
 	case s.keys.full(w.entry):
 		w.moveTo(&w.entry.parked)
 	case !s.spareLocked(w.class):
 		return false
-	case w.deadline != clock.Never && now.Add(s.forecasts[w.class].shortest(now)) > w.deadline:
+	case w.deadline != clock.Never && now.Add(w.estimate.shortest(now)) > w.deadline:
 		s.dismissLocked(w, ReasonDeadline) // the slot would be wasted on it
 	case s.takeLocked(now):
 		s.keys.hold(w.entry)

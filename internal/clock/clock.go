@@ -44,13 +44,12 @@ func (t Time) Std(now Time) time.Time {
 	return a.std.Add(t.Sub(a.at))
 }
 
-// Add returns t+d, or Never if that would overflow.
+// Add returns t+d, or Never if d is so long (146 years) that sums could overflow.
 func (t Time) Add(d time.Duration) Time {
-	sum := t + Time(d)
-	if d > 0 && sum < t {
+	if d >= 1<<62 {
 		return Never
 	}
-	return sum
+	return t + Time(d)
 }
 
 // Sub returns t-u.
