@@ -45,7 +45,8 @@ func (q *Quota) Set(slots int, until time.Time, after int) {
 	})
 }
 
-// Demand returns a channel that has a value ready after a call found no free slot.
+// Demand returns a channel that has a value ready after a call took the last
+// free slot or found none.
 func (q *Quota) Demand() <-chan struct{} { return q.demand }
 
 // Remove lifts the quota. Set has no effect afterwards.

@@ -55,7 +55,7 @@ func TestQuotaLapsesWithoutItsOwner(t *testing.T) {
 				q.Set(4, time.Now().Add(time.Second), tt.after)
 				time.Sleep(time.Second - 1)
 				assert.Equal(t, 4, quotaRoom(b))
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				assert.Equal(t, tt.want, quotaRoom(b))
 				q.Set(3, time.Now().Add(time.Second), tt.after)
 				assert.Equal(t, 3, quotaRoom(b))

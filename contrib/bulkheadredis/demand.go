@@ -7,6 +7,11 @@ import (
 	"github.com/bulkhead/bulkhead"
 )
 
+// starvingAfter is how many rejections in a row make a replica hold on to a slot
+// for its next call. At 1, a brief stall in a large, quiet fleet would leave every
+// slot idle in such a replica, and so cause the next rejections.
+const starvingAfter = 3
+
 // demand works out from successive Stats how many slots a bulkhead could use.
 type demand struct {
 	lease time.Duration
@@ -16,7 +21,7 @@ type demand struct {
 
 	refusedAt   time.Time // when rejections were last seen
 	refusedNeed int       // the slots that would have spared them
-	starved     bool      // no call has been admitted since
+	unserved    int       // rejections since a call was last admitted
 }
 
 type totals struct {
@@ -51,16 +56,21 @@ func (d *demand) estimate(s *bulkhead.Stats) int {
 		need = max(need, s.Limit+s.Waiting)
 	}
 
-	// A rejected call is gone before a slot can arrive for it, so it stands for the
-	// calls to come: in full for a moment, and as one until the replica is served.
-	if refused := int(min(now.refused-last.refused, bulkhead.MaxLimit)); refused > 0 {
-		d.refusedAt, d.refusedNeed, d.starved = now.at, s.Limit+s.Waiting+refused, true
+	refused := int(min(now.refused-last.refused, bulkhead.MaxLimit))
+	if d.unserved += refused; now.admitted > last.admitted {
+		d.unserved = 0
 	}
-	d.starved = d.starved && now.admitted == last.admitted
-	switch age := now.at.Sub(d.refusedAt); {
-	case age < d.lease/10:
+	if refused > 0 {
+		d.refusedAt, d.refusedNeed = now.at, s.Limit+s.Waiting+refused
+	}
+
+	// A rejected call is gone before a slot can arrive for it, so it stands for the
+	// calls to come: in full for a moment, and as one slot while the replica starves.
+	age, starving := now.at.Sub(d.refusedAt), d.unserved >= starvingAfter
+	switch {
+	case refused > 0, age < d.lease/10 && (starving || s.Limit > 0):
 		return max(need, d.refusedNeed)
-	case age < d.lease && d.starved:
+	case age < d.lease && starving:
 		return max(need, 1)
 	}
 	return need

@@ -112,7 +112,7 @@ func TestBulkheadJoinsOneFleetAtATime(t *testing.T) {
 		r := join(t, v, bulkheadredis.Config{Total: 4})
 		_, err := bulkheadredis.Join(t.Context(), v.Client(redistest.Perfect), r.Bulkhead, bulkheadredis.Config{Name: "other", Total: 9})
 		require.ErrorContains(t, err, "already under a quota")
-		assert.Equal(t, 3, r.share())
+		assert.Equal(t, 2, r.share())
 	})
 }
 
@@ -229,7 +229,7 @@ func TestFleetWorksOnRedisClusterWithAnyName(t *testing.T) {
 	b := newBulkhead(bulkhead.Config{Timeout: time.Millisecond})
 	m, err := bulkheadredis.Join(t.Context(), client, b, bulkheadredis.Config{Name: name, Total: 4, Lease: 2 * time.Second})
 	require.NoError(t, err)
-	assert.Equal(t, 3, b.Stats().Limit)
+	assert.Equal(t, 2, b.Stats().Limit)
 	require.NoError(t, m.Leave(t.Context()))
 	assert.Equal(t, []string{"bulkhead:fleet:" + name}, node.Client.Keys(t.Context(), "*").Val())
 }

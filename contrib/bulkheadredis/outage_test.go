@@ -32,7 +32,7 @@ func TestReplicaThatCannotRenewRejectsAndFallsBack(t *testing.T) {
 		r.cut.Store(true)
 		time.Sleep(lease*9/10 - 1)
 		assert.Equal(t, "called", call())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, "bulkhead dep: at capacity (0/0)", call())
 
 		r.cut.Store(false)

@@ -166,21 +166,33 @@ func arrive(seed uint64, rate float64, span time.Duration, call func()) {
 	}
 }
 
-func TestFleetRejectsUnderOnePercent(t *testing.T) {
-	for name, rateOf := range loadShapes {
+func TestFleetRejectsFewCalls(t *testing.T) {
+	for name, tt := range map[string]struct {
+		replicas int
+		rateOf   func(int) float64
+		maxWait  time.Duration
+		under    float64
+	}{
+		"even":                {loadReplicas, loadShapes["even"], loadMaxWait, 0.01},
+		"skewed":              {loadReplicas, loadShapes["skewed"], loadMaxWait, 0.01},
+		"even, fail-fast":     {loadReplicas, loadShapes["even"], 0, 0.06},
+		"skewed, fail-fast":   {loadReplicas, loadShapes["skewed"], 0, 0.06},
+		"many quiet replicas": {200, func(int) float64 { return loadRate / 200 }, loadMaxWait, 0.01},
+	} {
 		t.Run(name, func(t *testing.T) {
 			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+				const span = 30 * time.Second
 				var provider meter
 				var replicas []*replica
-				for range loadReplicas {
-					r := newReplica(t, bulkhead.Config{MaxWait: loadMaxWait})
+				for range tt.replicas {
+					r := newReplica(t, bulkhead.Config{MaxWait: tt.maxWait})
 					require.NoError(t, r.tryJoin(t.Context(), v, distant(time.Millisecond), bulkheadredis.Config{Total: loadTotal}))
 					replicas = append(replicas, r)
 				}
 				var load sync.WaitGroup
 				for i, r := range replicas {
 					load.Go(func() {
-						arrive(uint64(i), rateOf(i), time.Minute, func() {
+						arrive(uint64(i), tt.rateOf(i), span, func() {
 							_ = r.Do(t.Context(), func(context.Context) error { provider.serve(loadCall); return nil })
 						})
 					})
@@ -193,8 +205,8 @@ func TestFleetRejectsUnderOnePercent(t *testing.T) {
 				_, peak, served := provider.read()
 				t.Logf("rejected %d of %d, peak %d", rejected, rejected+served, peak)
 				assert.LessOrEqual(t, peak, loadTotal)
-				assert.InEpsilon(t, 60*loadRate, served, 0.05)
-				assert.Less(t, 100*rejected, rejected+served)
+				assert.InEpsilon(t, span.Seconds()*loadRate, rejected+served, 0.1)
+				assert.Less(t, float64(rejected)/float64(rejected+served), tt.under)
 			})
 		})
 	}

@@ -8,7 +8,7 @@
 
 local VERSION = '1'
 local PREFIX = 'replica:'
-local HEADROOM = 0.75 -- of the slots that nobody needs; the rest stay here for whoever asks next
+local HEADROOM = 0.5 -- of the slots that nobody needs; the rest stay here for whoever asks next
 
 local key, req = KEYS[1], cjson.decode(ARGV[1])
 local field = PREFIX .. req.id
@@ -57,7 +57,7 @@ local function survey(fleet, me)
     end
   end
   fleet.surveyed, fleet.replicas, fleet.total = now, #records, me.total
-  fleet.reserve, fleet.span, fleet.used, fleet.floors, fleet.weight = 0, 0, 0, 0, 0
+  fleet.reserve, fleet.span, fleet.used, fleet.floors, fleet.weight, fleet.active = 0, 0, 0, 0, 0, 0
   local askers, stranded = {}, 0
   for _, r in ipairs(records) do
     fleet.total, fleet.reserve = min(fleet.total, r.total), max(fleet.reserve, r.reserve)
@@ -67,10 +67,19 @@ local function survey(fleet, me)
       stranded = stranded + charge(r)
     else
       fleet.weight = fleet.weight + r.need + 1
+      if r.need + charge(r) > 0 then fleet.active = fleet.active + 1 end
       if r.need > 0 then askers[#askers + 1] = r end
     end
   end
   divide(fleet, max(pool(fleet) - stranded, 0), askers)
+end
+
+-- headroom is a replica's part of the slots that nobody needs, so that its next
+-- call finds one: one each if there are enough, and more to the busy.
+local function headroom(fleet, me)
+  local each = fleet.spare >= fleet.replicas and 1 or 0
+  local rest = (fleet.spare - each * fleet.replicas) * HEADROOM
+  return each + floor(rest * min((me.need + 1) / fleet.weight, 1))
 end
 
 -- grant sets the caller's floor and share.
@@ -80,8 +89,7 @@ local function grant(fleet, me)
     me.floor, fleet.floors = req.wantFloor, fleet.floors + req.wantFloor
   end
   local fair = fleet.level + (me.ticket <= fleet.cutoff and 1 or 0)
-  local headroom = floor(fleet.spare * HEADROOM * min((me.need + 1) / fleet.weight, 1))
-  local target = min(me.floor + min(me.need, fair) + headroom, req.limit)
+  local target = min(me.floor + min(me.need, fair) + headroom(fleet, me), req.limit)
   local available = max(me.share, me.floor + pool(fleet) - others)
   me.share = max(min(target, available), me.floor)
   me.held = max(me.held, me.share) -- a lower share frees nothing yet: this reply may be lost
@@ -94,10 +102,10 @@ end
 -- reply also sets the pace, so that the load on Redis levels off as a fleet grows.
 local function reply(fleet, me)
   local slowest = floor(req.lease / 4)
-  local renew = min(max(floor(req.lease / 20), fleet.replicas), slowest)
-  local pause = min(math.ceil(fleet.replicas / 4), renew)
+  local renew = min(max(floor(req.lease / 20), floor(fleet.active / 2)), slowest)
+  local pause = min(1 + floor(fleet.active / 16), renew)
   if me.share - me.floor < me.need then
-    pause = max(pause, floor(renew / 5)) -- asking again at once would get the same answer
+    pause = min(max(floor(req.lease / 100), floor(fleet.active / 4)), renew) -- asking again at once would get the same answer
   elseif me.held == me.floor then
     renew = slowest -- it has nothing that another could want
   end

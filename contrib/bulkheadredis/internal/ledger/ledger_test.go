@@ -171,7 +171,7 @@ func TestStoredFormatOfVersion1(t *testing.T) {
 		v.Do("HSET", key, "version", "1",
 			"fleet", `{"server": "1", "since": 946684000000, "frozen": 946684005000, "surveyed": 946684799000,
 				"replicas": 1, "total": 10, "reserve": 2, "span": 9000, "used": 5, "floors": 1,
-				"tickets": 7, "level": 8, "cutoff": 0, "spare": 4, "weight": 5}`,
+				"tickets": 7, "level": 8, "cutoff": 0, "spare": 4, "weight": 5, "active": 1}`,
 			"replica:old", `{"seq": 3, "total": 10, "reserve": 2, "span": 9000, "lapses": 946684804000, "ends": 946684808000,
 				"floor": 1, "share": 5, "held": 6, "need": 4, "ticket": 7, "turnEnds": 0}`)
 		p := newPeer(t, v, "new")
@@ -187,7 +187,7 @@ func TestStoredFormatOfVersion1(t *testing.T) {
 			"version": "1",
 			"fleet": `{"server": "1", "since": 946684000000, "frozen": 946684005000, "surveyed": 946684800002,
 				"replicas": 3, "total": 10, "reserve": 2, "span": 9000, "used": 8, "floors": 2,
-				"tickets": 9, "level": 4, "cutoff": 0, "spare": 0, "weight": 16}`,
+				"tickets": 9, "level": 4, "cutoff": 0, "spare": 0, "weight": 16, "active": 2}`,
 			"replica:new": `{"seq": 1, "total": 10, "reserve": 2, "span": 6000, "lapses": 946684805001, "ends": 946684806001,
 				"floor": 1, "share": 4, "held": 4, "need": 9, "ticket": 8, "turnEnds": 0}`,
 			"replica:gone": `{"seq": 1, "total": 10, "reserve": 0, "span": 6000, "lapses": 946684805002, "ends": 946684806002,
