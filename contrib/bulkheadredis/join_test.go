@@ -4,7 +4,9 @@ import (
 	"context"
 	"math"
 	"net"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -176,6 +178,23 @@ func TestCallsRunningAtJoinCountAgainstTheTotal(t *testing.T) {
 	})
 }
 
+func TestCallsThatBeginDuringJoinAreReportedAtOnce(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		cfg := bulkheadredis.Config{Total: 4}
+		require.NoError(t, join(t, v, cfg).Leave(t.Context()))
+		r := newReplica(t, bulkhead.Config{})
+		var release func()
+		begin := sync.OnceFunc(func() { release = r.hold(4) })
+		require.NoError(t, r.tryJoin(t.Context(), v, func(deliver func() (any, error)) (any, error) {
+			begin()
+			return deliver()
+		}, cfg))
+		synctest.Wait()
+		defer release()
+		assert.Zero(t, join(t, v, cfg).share())
+	})
+}
+
 func TestLeaveKeepsSlotsUntilTheirCallsEnd(t *testing.T) {
 	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
 		leaver, heir := join(t, v, bulkheadredis.Config{Total: 4}), join(t, v, bulkheadredis.Config{Total: 4})
@@ -185,6 +204,8 @@ func TestLeaveKeepsSlotsUntilTheirCallsEnd(t *testing.T) {
 		defer cancel()
 		require.ErrorIs(t, leaver.Leave(ctx), context.DeadlineExceeded)
 		assert.Equal(t, 1, heir.share())
+		require.NoError(t, leaver.SetLimit(9))
+		assert.Zero(t, leaver.share(), "it has no share while it drains")
 
 		release()
 		require.NoError(t, leaver.Leave(t.Context()))

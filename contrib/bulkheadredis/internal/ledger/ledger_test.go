@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -40,7 +41,11 @@ func (p *peer) send(req ledger.Request) (ledger.Reply, error) {
 
 // next sends a new request, whose reply the peer does not act on.
 func (p *peer) next(need int) ledger.Reply {
-	time.Sleep(time.Millisecond)
+	time.Sleep(time.Millisecond) // enough for a small fleet to be surveyed anew
+	return p.atOnce(need)
+}
+
+func (p *peer) atOnce(need int) ledger.Reply {
 	p.Seq, p.Need = p.Seq+1, need
 	reply, err := p.send(p.Request)
 	require.NoError(p.t, err)
@@ -123,7 +128,7 @@ func TestReplicaThatHearsNoRepliesLosesItsSlots(t *testing.T) {
 	})
 }
 
-func TestFloorIsAvailableAtOnceAndIsNotChargedTwice(t *testing.T) {
+func TestFloorIsAvailableAtOnceInAFullFleet(t *testing.T) {
 	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
 		a, b := firstPeer(t, v), newPeer(t, v, "b")
 		a.Reserve, a.WantFloor, b.Reserve, b.WantFloor = 4, 2, 4, 2
@@ -153,15 +158,58 @@ func TestTighterTermsApplyBetweenSurveys(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
 				a, b := firstPeer(t, v), newPeer(t, v, "b")
-				a.Limit, b.Seq, b.Need = 0, 1, 10
+				a.Limit = 0
 				a.renew(0)
 				tighten(b)
-				reply, err := b.send(b.Request) // in the same millisecond
-				require.NoError(t, err)
-				assert.LessOrEqual(t, reply.Share, 4)
+				assert.Equal(t, 4, b.atOnce(10).Share)
 			})
 		})
 	}
+}
+
+func TestWhatReplicasHoldCountsBetweenSurveys(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b, c := firstPeer(t, v), newPeer(t, v, "b"), newPeer(t, v, "c")
+		a.Limit, a.Reserve = 0, 2
+		a.renew(0)
+		b.Limit, b.Floor, b.Running, b.Timeout = 0, 2, 7, 60_000
+		b.atOnce(0)
+		c.WantFloor = 2
+		reply := c.atOnce(10)
+		assert.Equal(t, ledger.Grant{Share: 3, Floor: 0, Ends: reply.Ends, Span: 65_000}, reply.Grant)
+	})
+}
+
+func TestSurveysGoOnAfterTheClockIsSetBack(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, b := firstPeer(t, v), newPeer(t, v, "b")
+		a.renew(10)
+		fleet := v.Do("HGET", key, "fleet").Val().(string)
+		require.Contains(t, fleet, `"surveyed":9`)
+		v.Do("HSET", key, "fleet", strings.Replace(fleet, `"surveyed":9`, `"surveyed":19`, 1))
+		b.renew(10)
+		assert.Equal(t, 5, a.renew(10))
+	})
+}
+
+func TestLiveReplicasSplitWhatADeadOneLeaves(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		dead, b, c := firstPeer(t, v), newPeer(t, v, "b"), newPeer(t, v, "c")
+		dead.Limit = 6
+		require.Equal(t, 6, dead.renew(6), "no headroom beyond its limit")
+		time.Sleep(5 * time.Second)
+		require.Equal(t, 4, b.renew(10))
+		c.renew(10)
+		assert.Equal(t, 2, b.renew(10))
+	})
+}
+
+func TestReplyMeantForAnotherReplicaIsRefused(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		crossed := v.Client(func(func() (any, error)) (any, error) { return `{"id": "b", "seq": 0, "share": 9}`, nil })
+		_, err := ledger.Exchange(t.Context(), crossed, key, newPeer(t, v, "a").Request)
+		assert.ErrorContains(t, err, "another request")
+	})
 }
 
 // Replicas of different releases share a key during a deploy. If this test has
