@@ -204,12 +204,25 @@ func TestLeaveKeepsSlotsUntilTheirCallsEnd(t *testing.T) {
 		defer cancel()
 		require.ErrorIs(t, leaver.Leave(ctx), context.DeadlineExceeded)
 		assert.Equal(t, 1, heir.share())
-		require.NoError(t, leaver.SetLimit(9))
-		assert.Zero(t, leaver.share(), "it has no share while it drains")
 
 		release()
 		require.NoError(t, leaver.Leave(t.Context()))
 		await(t, renewal, func() bool { return heir.share() == 4 })
+	})
+}
+
+func TestLeaveGivesUpIdleSlotsAtOnce(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		leaver := join(t, v, bulkheadredis.Config{Total: 10})
+		leaver.hold(1)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		require.ErrorIs(t, leaver.Leave(ctx), context.DeadlineExceeded)
+		require.NoError(t, leaver.SetLimit(9))
+		assert.Zero(t, leaver.share(), "even SetLimit admits nothing while it drains")
+		heir := join(t, v, bulkheadredis.Config{Total: 10})
+		heir.press(10, briefly)
+		await(t, 2*renewal, func() bool { return heir.share() == 9 })
 	})
 }
 
