@@ -96,7 +96,7 @@ func (m *model) check() {
 func (m *model) call(r *rand.Rand) {
 	ctx, cancel := context.WithTimeout(context.Background(), millis(r, 30))
 	defer cancel()
-	defer time.AfterFunc(millis(r, 40), cancel).Stop()
+	defer time.AfterFunc(time.Millisecond+millis(r, 40), cancel).Stop()
 	key := []string{"", "a", "b", "c"}[r.IntN(4)]
 	ctx = m.b.WithKey(m.b.WithPriority(ctx, bulkhead.Priority(r.IntN(3)-1)), key)
 

@@ -228,7 +228,7 @@ func TestQueueDoesNotWasteSlots(t *testing.T) {
 	}
 	inBubble(t, "a hopeless wait is refused at once, a free slot never", func(t *testing.T) {
 		b := warm(t)
-		require.NoError(t, within(t.Context(), b, time.Millisecond, taking(0)))
+		require.NoError(t, within(t.Context(), b, time.Millisecond, succeed))
 		for range 3 {
 			start(t.Context(), b, taking(latency))
 		}

@@ -33,7 +33,7 @@ func inBubble(t *testing.T, name string, test func(*testing.T)) {
 func taking(d time.Duration) func(context.Context) error {
 	return func(ctx context.Context) error {
 		select {
-		case <-time.After(d):
+		case <-time.After(max(d, 1)): // see CONTRIBUTING.md on timers of 0
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()

@@ -24,7 +24,7 @@ func (s *Server) Recover() {
 // Slow makes s answer "ok" after d.
 func (s *Server) Slow(d time.Duration) {
 	s.answer(func(w http.ResponseWriter, r *http.Request) {
-		pause(r, time.After(d))
+		sleep(r, d)
 		fmt.Fprint(w, "ok")
 	})
 }
@@ -55,7 +55,7 @@ func (s *Server) Stream(n int, every time.Duration) {
 	s.answer(func(w http.ResponseWriter, r *http.Request) {
 		for range n {
 			_ = http.NewResponseController(w).Flush() // if the client has gone, pause sees it
-			pause(r, time.After(every))
+			sleep(r, every)
 			fmt.Fprint(w, ".")
 		}
 	})
@@ -70,6 +70,10 @@ func (s *Server) answer(h http.HandlerFunc) {
 		h(w, r)
 	})
 }
+
+// sleep makes no timer of 0, since several at once in a bubble can crash the
+// race detector.
+func sleep(r *http.Request, d time.Duration) { pause(r, time.After(max(d, 1))) }
 
 // pause waits for until. If the request ends first it aborts the handler, since
 // returning would pass half an answer off as a whole one.

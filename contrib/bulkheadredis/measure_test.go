@@ -25,7 +25,6 @@ var measure = flag.Duration("measure", 0, "take the figures of docs/fleet.md, ea
 // offerLoad runs the headline load from separate processes, and returns the share of calls rejected.
 func offerLoad(t *testing.T, spec processSpec, rateOf func(int) float64) float64 {
 	provider := startProvider(t)
-	provider.ready.Add(loadReplicas)
 	var reports []*os.File
 	for i := range loadReplicas {
 		report, stdout, err := os.Pipe()

@@ -66,27 +66,41 @@ func (m *Member) run(ctx context.Context) {
 	m.leaveErr = m.drain(ctx)
 }
 
-// keepLease renews at the pace that the ledger sets, and sooner on demand.
+// keepLease renews at the pace that the ledger sets, and sooner on demand. The
+// first renewal comes at once, to report calls that began during Join.
 func (m *Member) keepLease(ctx context.Context) {
-	due := time.NewTimer(0) // at once, to report calls that began during Join
-	defer due.Stop()
-	demand := m.quota.Demand()
-	var paused <-chan time.Time
-	for {
+	var pausedUntil time.Time // demand is not heeded before this
+	for onDemand := false; ; {
+		renew, pause := m.renew(ctx)
+		now := time.Now()
+		if onDemand {
+			pausedUntil = now.Add(pause)
+		}
+		due := now.Add(renew)
+		m.await(min(renew, pausedUntil.Sub(now)), nil)
+		onDemand = m.await(time.Until(due), m.quota.Demand())
 		select {
 		case <-m.leaving:
 			return
-		case <-paused:
-			demand = m.quota.Demand()
-		case <-demand:
-			renew, pause := m.renew(ctx)
-			due.Reset(renew)
-			demand, paused = nil, time.After(pause)
-		case <-due.C:
-			renew, _ := m.renew(ctx)
-			due.Reset(renew)
+		default:
 		}
 	}
+}
+
+// await waits for d, demand or Leave, and reports whether it was demand. It keeps
+// no timer between waits: one that expires unattended in a synctest bubble can
+// crash the race detector.
+func (m *Member) await(d time.Duration, demand <-chan struct{}) bool {
+	if d <= 0 {
+		return false
+	}
+	select {
+	case <-demand:
+		return true
+	case <-time.After(d):
+	case <-m.leaving:
+	}
+	return false
 }
 
 // renew makes one attempt, and returns the pace for the next.

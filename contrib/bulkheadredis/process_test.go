@@ -100,6 +100,7 @@ type provider struct {
 
 func startProvider(t *testing.T) *provider {
 	p, mux := new(provider), http.NewServeMux()
+	p.ready.Add(loadReplicas)
 	mux.HandleFunc("/call/{replica}/{takes}", func(_ http.ResponseWriter, r *http.Request) {
 		takes, _ := time.ParseDuration(r.PathValue("takes"))
 		own := p.of(r.PathValue("replica"))

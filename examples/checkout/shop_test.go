@@ -73,7 +73,7 @@ func (s *shop) answer(name string, code int, after time.Duration) {
 		s.calls[o.ID] = append(s.calls[o.ID], name+r.URL.Path)
 		s.mu.Unlock()
 		select {
-		case <-time.After(after):
+		case <-time.After(max(after, 1)):
 			w.WriteHeader(code)
 		case <-r.Context().Done():
 		}
