@@ -13,8 +13,8 @@
 //
 // [NewClient] guards outbound HTTP and [Handler] inbound. [Bulkhead.Do] and
 // [Call] guard a function, [Bulkhead.Go] a goroutine, and [Bulkhead.Acquire]
-// anything else. They nest: a function under Call that uses the bulkhead's own
-// client takes one slot, not two.
+// anything else. They nest: a function under Call that passes its context to
+// the bulkhead's own client takes one slot, not two.
 //
 // # When it is full
 //

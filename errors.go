@@ -30,7 +30,7 @@ const (
 	ReasonDisabled                  // the limit was set to 0
 	ReasonReserved                  // the free slots are kept from Background calls
 	ReasonKeyFull                   // the call's key has used its slots, or its places in the queue
-	ReasonDeadline                  // after waiting, the call could not finish before its deadline
+	ReasonDeadline                  // given the wait, the call could not finish before its deadline
 	ReasonBacklogFull               // the backlog holds all that it may
 
 	numReasons        = iota

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"time"
 
 	"github.com/bulkhead/bulkhead"
@@ -84,6 +86,30 @@ func ExampleCall() {
 
 	fmt.Println(status, err)
 	// Output: pending <nil>
+}
+
+func ExampleCall_http() {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer server.Close()
+	ctx, url := context.Background(), server.URL
+	kyc := bulkhead.MustNew(bulkhead.Config{Name: "kyc", Limit: 1, Timeout: 10 * time.Second})
+	kycClient := bulkhead.NewClient(kyc, nil)
+
+	status, err := bulkhead.Call(ctx, kyc, func(ctx context.Context) (string, error) {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err != nil {
+			return "", err
+		}
+		resp, err := kycClient.Do(req)
+		if err != nil {
+			return "", err
+		}
+		defer resp.Body.Close()
+		return resp.Status, nil
+	}, bulkhead.Value("pending"))
+
+	fmt.Println(status, err)
+	// Output: 200 OK <nil>
 }
 
 func ExampleBulkhead_DoOrSkip() {

@@ -81,7 +81,7 @@ func TestFiguresChartsAndAdviceTellTheIncidentsApart(t *testing.T) {
 	page.awaitText(".rejected .detail", "of 20/s offered", "of 20/s offered, dry run", "of 20/s offered", "of 20/s offered")
 	page.awaitText(".mean .value", "40 ms", "80 ms", "990 ms", "40 ms")
 	page.awaitText(".mean .detail", "p99 ≤ 50 ms", "p99 ≤ 100 ms", "p99 ≤ 1 s", "p99 ≤ 50 ms")
-	page.awaitText(".verdict", "The limit is right.", "The limit is too small.", "The dependency is slow.", "The limit is generous.")
+	page.awaitText(".verdict", "The limit is right.", "The limit is too small.", "The dependency is slow.", "No advice yet.")
 	await(page, `document.querySelector("#bulkhead-3 .why").textContent.includes("keep the limit")`, true)
 
 	// Each line stands at its value's share of the scale.
