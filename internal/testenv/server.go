@@ -4,6 +4,8 @@ package testenv
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -33,13 +35,26 @@ func Program(t testing.TB, name string, dirPatterns ...string) string {
 	return ""
 }
 
-// FreeAddr returns a loopback host:port that nothing listens on.
+// FreeAddr returns a loopback host:port that nothing listens on, and that stays
+// free until the test ends. The port is below the range that the system hands to
+// other sockets, and holding its UDP twin keeps other tests from choosing it.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	l, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, l.Close())
-	return l.Addr().String()
+	var config net.ListenConfig
+	for range 100 {
+		addr := fmt.Sprintf("127.0.0.1:%d", 20000+rand.IntN(12000))
+		claim, err := config.ListenPacket(context.Background(), "udp", addr)
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = claim.Close() })
+		if l, err := config.Listen(context.Background(), "tcp", addr); err == nil {
+			require.NoError(t, l.Close())
+			return addr
+		}
+	}
+	t.Fatal("found no free port")
+	return ""
 }
 
 // Start runs cmd until the test ends, or until stop is called, and ends it with
