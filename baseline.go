@@ -21,7 +21,7 @@ const (
 
 // baseline learns a dependency's normal mean latency.
 type baseline struct {
-	seconds float64 // meaningless while samples is 0
+	seconds float64 // 0 until the first sample
 	samples int
 	calls   uint64
 	from    traffic // where the current sample began

@@ -12,7 +12,7 @@ type keyTable struct {
 type keyEntry struct {
 	name     string
 	held     int
-	waiting  [numClasses]int
+	waiting  census
 	forecast forecast
 	// parked holds the waiters that reached the front while the key was full.
 	// Out of the way here, they block nobody, and no release has to skip them.
@@ -45,14 +45,10 @@ func (t *keyTable) full(e *keyEntry) bool { return e != nil && e.held >= t.limit
 
 // hasPlace gives a key the same share of the queue as it has of the slots.
 func (t *keyTable) hasPlace(e *keyEntry, c class, places, slots int) bool {
-	if e == nil || t.limit >= slots || c == classDeferred {
+	if e == nil || t.limit >= slots {
 		return true
 	}
-	waiting := e.waiting[classNormal] + e.waiting[classBackground]
-	if c == classUrgent {
-		waiting = e.waiting[classUrgent]
-	}
-	return waiting < max(int(float64(places)*float64(t.limit)/float64(slots)), 1)
+	return e.waiting.fits(c, max(int(float64(places)*float64(t.limit)/float64(slots)), 1))
 }
 
 func (t *keyTable) hold(e *keyEntry) *keyEntry {
@@ -91,7 +87,7 @@ func (t *keyTable) tidy(e *keyEntry, ready *queue) {
 	if w := e.parked.first(); w != nil && !t.full(e) {
 		w.moveTo(ready)
 	}
-	if e.held == 0 && e.waiting == [numClasses]int{} {
+	if e.held == 0 && e.waiting.total() == 0 {
 		delete(t.entries, e.name)
 		*e, t.spare = keyEntry{}, e
 	}

@@ -139,8 +139,12 @@ func (m *metrics) readLocked() (now clock.Time, t traffic, latencies histogram.C
 		m.verdicts[succeeded] -= n
 	}
 	t.succeeded = uint32(m.verdicts[succeeded])
-	t.crowdedOut = uint32(m.wouldReject.Load() + m.rejected[ReasonFull].Load() +
-		m.rejected[ReasonQueueFull].Load() + m.rejected[ReasonWaitTimeout].Load())
+	t.crowdedOut = uint32(m.wouldReject.Load())
+	for reason := range Reason(numReasons) {
+		if reason.poolFull() {
+			t.crowdedOut += uint32(m.rejected[reason].Load())
+		}
+	}
 	sample := func(at clock.Time) traffic {
 		t.fullTime, t.fullSlotSeconds = m.sem.saturation(at)
 		return t

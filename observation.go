@@ -24,12 +24,8 @@ func (m *metrics) observe() observation {
 	from, base := m.recent.Oldest(now)
 	o := observation{traffic: total.since(base), limit: int(m.sem.limit.Load()), span: now.Sub(from)}
 	_, earlier := m.latencies.Oldest(now)
-	if recent := latencies.Since(earlier); recent.Total() > 0 {
-		o.p99 = recent.Quantile(0.99)
-	}
-	if m.normal.samples > 0 {
-		o.normal = seconds(m.normal.seconds)
-	}
+	recent := latencies.Since(earlier)
+	o.p99, o.normal = recent.Quantile(0.99), seconds(m.normal.seconds)
 	o.worst = m.worstLatencyLocked(now, total, &o)
 	return o
 }

@@ -9,29 +9,32 @@ import (
 
 // line is the semaphore's account of who waits.
 type line struct {
-	places  int             // for Urgent calls, and as many again for Normal and Background together
-	count   [numClasses]int // all waiters, parked ones included
-	ready   queue           // the waiters that are not parked on a full key
+	places  int    // for Urgent calls, and as many again for Normal and Background together
+	count   census // all waiters, parked ones included
+	ready   queue  // the waiters that are not parked on a full key
 	arrived uint64
 }
 
-func (l *line) waiting() (n int) {
-	for _, count := range l.count {
+// census counts waiters by class.
+type census [numClasses]int
+
+func (w *census) total() (n int) {
+	for _, count := range w {
 		n += count
 	}
 	return n
 }
 
-// hasPlace reports whether a call of class c fits. A backlog bounds its own
-// waiters, and needs no places.
-func (l *line) hasPlace(c class) bool {
+// fits reports whether a call of class c finds one of the places free. A backlog
+// bounds its own waiters, and needs none.
+func (w *census) fits(c class, places int) bool {
 	switch c {
 	case classUrgent:
-		return l.count[classUrgent] < l.places
+		return w[classUrgent] < places
 	case classDeferred:
 		return true
 	default:
-		return l.count[classNormal]+l.count[classBackground] < l.places
+		return w[classNormal]+w[classBackground] < places
 	}
 }
 
@@ -54,7 +57,7 @@ func (s *semaphore) enqueueLocked(c *claim, deadline, now clock.Time) (*waiter, 
 			return nil, ReasonDeadline
 		}
 	}
-	if !s.line.hasPlace(c.class) {
+	if !s.line.count.fits(c.class, s.line.places) {
 		last := s.line.ready.lists[classBackground].tail
 		if c.class != classNormal || last == nil {
 			return nil, ReasonQueueFull
