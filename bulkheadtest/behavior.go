@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -43,10 +44,36 @@ func (s *Server) Hang() (release func()) {
 // Fail makes s answer with status, and its standard text as the body.
 func (s *Server) Fail(status int) {
 	s.t.Helper()
-	if status < 400 || status > 599 {
-		s.t.Fatalf("bulkheadtest: Fail's status is %d: must be from 400 to 599", status)
+	s.Handle(s.failure("Fail", status))
+}
+
+// FailNext makes s answer the next n requests as [Server.Fail] would. It then
+// recovers, and gives the answer that it gave before.
+func (s *Server) FailNext(n, status int) {
+	s.t.Helper()
+	if n < 0 {
+		s.t.Fatalf("bulkheadtest: FailNext's n is %d: must not be negative", n)
 	}
-	s.answer(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, http.StatusText(status), status) })
+	fail := s.failure("FailNext", status)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var seen atomic.Int64
+	before := s.handler
+	s.handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if seen.Add(1) <= int64(n) {
+			fail(w, r)
+		} else {
+			before.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (s *Server) failure(method string, status int) http.HandlerFunc {
+	s.t.Helper()
+	if status < 400 || status > 599 {
+		s.t.Fatalf("bulkheadtest: %s's status is %d: must be from 400 to 599", method, status)
+	}
+	return afterReading(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, http.StatusText(status), status) })
 }
 
 // Stream makes s send the headers at once, and then a body of n dots, each
@@ -61,14 +88,16 @@ func (s *Server) Stream(n int, every time.Duration) {
 	})
 }
 
-// answer reads each request first, or HTTP/1.1 would not notice its client leave.
-func (s *Server) answer(h http.HandlerFunc) {
-	s.Handle(func(w http.ResponseWriter, r *http.Request) {
+func (s *Server) answer(h http.HandlerFunc) { s.Handle(afterReading(h)) }
+
+// afterReading reads each request first, or HTTP/1.1 would not notice its client leave.
+func afterReading(h http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		if _, err := io.Copy(io.Discard, r.Body); err != nil {
 			panic(http.ErrAbortHandler)
 		}
 		h(w, r)
-	})
+	}
 }
 
 // sleep makes no timer of 0, since several at once in a bubble can crash the

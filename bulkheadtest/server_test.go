@@ -56,6 +56,26 @@ func TestServerAnswersAsTold(t *testing.T) {
 	})
 }
 
+func TestServerFailsTheNextRequestsAndThenAnswersAsBefore(t *testing.T) {
+	eachServer(t, func(t *testing.T, s *bulkheadtest.Server, _ bulkheadtest.Protocol) {
+		client := s.Client(fourSlots(bulkhead.Config{}))
+		s.Handle(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "mine") })
+		s.FailNext(3, http.StatusBadGateway)
+		answers := make([]string, 4)
+		var wg sync.WaitGroup
+		for i := range answers {
+			wg.Go(func() { answers[i] = answer(client.Get(s.URL)) })
+		}
+		wg.Wait()
+		const failed = "502 Bad Gateway\n"
+		assert.ElementsMatch(t, []string{failed, failed, failed, "200 mine"}, answers)
+
+		s.FailNext(3, http.StatusBadGateway)
+		s.Recover()
+		assert.Equal(t, "200 ok", answer(client.Get(s.URL)))
+	})
+}
+
 func TestServerHangsUntilReleasedAndReportsItsPeak(t *testing.T) {
 	eachServer(t, func(t *testing.T, s *bulkheadtest.Server, _ bulkheadtest.Protocol) {
 		client, release := s.Client(fourSlots(bulkhead.Config{})), s.Hang()
@@ -125,6 +145,7 @@ func TestServerExplainsMisuse(t *testing.T) {
 	for want, misuse := range map[string]func(testing.TB){
 		"Protocol is 0: must be HTTP1 or HTTP2": func(t testing.TB) { bulkheadtest.NewServer(t, 0) },
 		"status is 42: must be from 400 to 599": func(t testing.TB) { bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1).Fail(42) },
+		"n is -1: must not be negative":         func(t testing.TB) { bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1).FailNext(-1, 500) },
 		"for 2 requests in flight, and has {Requests:0": func(t testing.TB) {
 			bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1).AwaitInFlight(2)
 		},
