@@ -56,6 +56,16 @@ func awaitIdle(t *testing.T, b *bulkhead.Bulkhead) {
 	await(t, "every slot is returned", func() bool { return b.Stats().InFlight == 0 })
 }
 
+type tally struct{ succeeded, failed, ignored uint64 }
+
+// settled waits until b is idle, and returns how its calls ended.
+func settled(t *testing.T, b *bulkhead.Bulkhead) tally {
+	t.Helper()
+	awaitIdle(t, b)
+	s := b.Stats()
+	return tally{s.Succeeded, s.Failed, s.Ignored}
+}
+
 // serve starts a server on loopback.
 func serve(t *testing.T, handle http.HandlerFunc) (url string) {
 	server := httptest.NewServer(handle)

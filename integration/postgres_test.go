@@ -41,7 +41,7 @@ func startPostgres(t *testing.T) (dsn string) {
 	// SIGINT is the fast shutdown. No test kills the server, so it need not sync.
 	testenv.Start(t, command("postgres", "-h", host, "-p", port, "-k", "", "-c", "fsync=off"), syscall.SIGINT)
 
-	dsn = "postgres://test@" + addr + "/postgres?sslmode=disable"
+	dsn = "postgres://test:dummy@" + addr + "/postgres?sslmode=disable&passfile=" + os.DevNull // never the user's own
 	db := openDB(t, dsn)
 	await(t, "PostgreSQL accepts queries", func() bool { return db.PingContext(t.Context()) == nil })
 	return dsn
