@@ -7,11 +7,15 @@ ROUNDS ?= 5
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: test lint bench bench-adapters soak install-check
+.PHONY: test quick lint bench bench-adapters soak install-check
 
 # Add flags for go test with, for example, FLAGS=-race.
 test:
 	@$(EACH) go test $(FLAGS) ./...; done
+
+# The root module alone, without its long tests.
+quick:
+	go test -short $(FLAGS) ./...
 
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not formatted: $$unformatted"; exit 1; }

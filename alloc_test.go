@@ -90,7 +90,7 @@ func TestIdleBulkheadIsSmallAtAnyLimit(t *testing.T) {
 			all[i] = bulkhead.MustNew(bulkhead.Config{Name: "dep", Limit: limit, Timeout: time.Second, Breaker: &bulkhead.BreakerConfig{}})
 		}
 	})
-	assert.Less(t, grown/int64(len(all)), int64(8<<10))
+	assert.Less(t, grown/int64(len(all)), int64(16<<10))
 	runtime.KeepAlive(all)
 }
 

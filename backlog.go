@@ -37,12 +37,12 @@ type Backlog[T any] struct {
 	b   *Bulkhead
 	cfg BacklogConfig[T]
 
-	mu     sync.Mutex
-	items  list.List           // every unfinished *backlogItem[T], oldest first
-	lanes  map[string]*lane[T] // those that are neither running nor resting, by key
-	open   []*lane[T]          // the lanes whose first item may ask for a slot
-	shift  *shift              // nil while there is nothing to do
-	closed bool
+	mu         sync.Mutex
+	items      list.List               // every unfinished *backlogItem[T], oldest first
+	keyQueues  map[string]*keyQueue[T] // those that are neither running nor resting, by key
+	open       []*keyQueue[T]          // the keyQueues whose first item may ask for a slot
+	dispatcher *dispatcher             // nil while there is nothing to do
+	closed     bool
 }
 
 type backlogItem[T any] struct {
@@ -55,9 +55,9 @@ type backlogItem[T any] struct {
 	rest     *time.Timer // makes it ready again
 }
 
-// lane is the items of one key. Only its first asks the bulkhead for a slot, so
+// keyQueue is the items of one key. Only its first asks the bulkhead for a slot, so
 // a backlog has few waiters, and a key that is full holds up no other.
-type lane[T any] struct {
+type keyQueue[T any] struct {
 	key   string
 	items []*backlogItem[T]
 }
@@ -69,21 +69,20 @@ func NewBacklog[T any](b *Bulkhead, cfg BacklogConfig[T]) (*Backlog[T], error) {
 	check(&v, cfg.Handle != nil, "BacklogConfig.Handle", "nil", "must be set")
 	check(&v, cfg.OnGiveUp != nil, "BacklogConfig.OnGiveUp", "nil", "must be set")
 	check(&v, cfg.Attempts >= 0, "BacklogConfig.Attempts", cfg.Attempts, notNegative)
-	if err := v.err(b.cfg.Name); err != nil {
+	if err := v.err(b.settings.Load().Name); err != nil {
 		return nil, err
 	}
 	cfg.Attempts = cmp.Or(cfg.Attempts, 5)
-	return &Backlog[T]{b: b, cfg: cfg, lanes: map[string]*lane[T]{}}, nil
+	return &Backlog[T]{b: b, cfg: cfg, keyQueues: map[string]*keyQueue[T]{}}, nil
 }
 
 // Add accepts an item, and never blocks. If the backlog is full, or it or the
 // bulkhead is shut down, the error is a [*RejectedError] and the item was not
 // accepted. The item keeps the values of ctx but not its cancellation.
 func (q *Backlog[T]) Add(ctx context.Context, item T) error {
-	marks, _ := q.b.scopeOf(ctx)
-	key := q.b.claimFor(marks, &request{}).key
-	if reason := q.add(&backlogItem[T]{ctx: context.WithoutCancel(ctx), value: item, key: key}); reason != noReason {
-		return q.b.reject(ctx, &request{}, clock.Now(), reason, 0)
+	c := q.b.newCall(ctx, &call{now: clock.Now()})
+	if reason := q.add(&backlogItem[T]{ctx: context.WithoutCancel(ctx), value: item, key: c.Key}); reason != noReason {
+		return q.b.reject(ctx, c, reason, 0)
 	}
 	return nil
 }
@@ -92,18 +91,18 @@ func (q *Backlog[T]) add(it *backlogItem[T]) Reason {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
-	case q.closed || q.b.sem.closed():
+	case q.closed || q.b.sem.isShutDown():
 		return ReasonShutdown
 	case q.items.Len() >= q.cfg.Size:
 		return ReasonBacklogFull
 	}
 	it.element = q.items.PushBack(it)
-	if q.shift == nil {
-		q.shift = newShift()
-		go q.work(q.shift)
+	if q.dispatcher == nil {
+		q.dispatcher = newDispatcher()
+		go q.work(q.dispatcher)
 	}
 	q.enqueueLocked(it)
-	q.shift.wake()
+	q.dispatcher.wake()
 	return noReason
 }
 
@@ -124,7 +123,7 @@ func (q *Backlog[T]) Len() int {
 func (q *Backlog[T]) Shutdown(ctx context.Context) (unfinished []T, err error) {
 	q.mu.Lock()
 	q.closed = true
-	s := q.shift
+	s := q.dispatcher
 	q.mu.Unlock()
 	if s == nil {
 		return nil, nil
@@ -139,7 +138,7 @@ func (q *Backlog[T]) Shutdown(ctx context.Context) (unfinished []T, err error) {
 		unfinished = append(unfinished, e.Value.(*backlogItem[T]).value)
 	}
 	q.items.Init()
-	clear(q.lanes)
+	clear(q.keyQueues)
 	q.open = nil
 	if unfinished == nil {
 		return nil, nil

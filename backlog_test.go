@@ -284,3 +284,5 @@ func TestEveryBacklogItemEndsExactlyOnce(t *testing.T) {
 		})
 	}
 }
+
+func millis(r *rand.Rand, n int) time.Duration { return time.Duration(r.IntN(n)) * time.Millisecond }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/bulkhead/bulkhead/internal/waitq"
 )
 
 const (
@@ -20,9 +22,9 @@ const (
 
 var errGoexit = errors.New("bulkhead: the handler called runtime.Goexit")
 
-// shift lasts from the first item until the backlog is empty or stopped. Each
+// dispatcher lasts from the first item until the backlog is empty or stopped. Each
 // has its own channels, so that a backlog can outlive a synctest bubble.
-type shift struct {
+type dispatcher struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	changed chan struct{}
@@ -33,21 +35,16 @@ type shift struct {
 	err     error // why items were left
 }
 
-func newShift() *shift {
-	s := &shift{changed: make(chan struct{}, 1), done: make(chan struct{})}
+func newDispatcher() *dispatcher {
+	s := &dispatcher{changed: make(chan struct{}, 1), done: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	return s
 }
 
-func (s *shift) wake() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
+func (s *dispatcher) wake() { notify(s.changed) }
 
-// work starts a worker for the first item of each open lane.
-func (q *Backlog[T]) work(s *shift) {
+// work starts a worker for the first item of each open keyQueue.
+func (q *Backlog[T]) work(s *dispatcher) {
 	var workers errgroup.Group
 	for l, it := q.next(s); it != nil; l, it = q.next(s) {
 		workers.Go(func() error {
@@ -59,8 +56,8 @@ func (q *Backlog[T]) work(s *shift) {
 	_ = workers.Wait() // none returns an error
 	q.update(s, func() {
 		s.err = cmp.Or(s.err, context.Cause(s.ctx))
-		// If the shift ended empty, any items belong to the next one.
-		for e := q.items.Front(); e != nil && q.shift == s; e = e.Next() {
+		// If the dispatcher ended empty, any items belong to the next one.
+		for e := q.items.Front(); e != nil && q.dispatcher == s; e = e.Next() {
 			if it := e.Value.(*backlogItem[T]); it.rest != nil {
 				it.rest.Stop()
 			}
@@ -70,17 +67,17 @@ func (q *Backlog[T]) work(s *shift) {
 	close(s.done)
 }
 
-// next waits for an item that may start. It returns nil when the shift is over.
-func (q *Backlog[T]) next(s *shift) (*lane[T], *backlogItem[T]) {
+// next waits for an item that may start. It returns nil when the dispatcher is over.
+func (q *Backlog[T]) next(s *dispatcher) (*keyQueue[T], *backlogItem[T]) {
 	for {
 		q.mu.Lock()
 		if q.items.Len() == 0 {
-			q.shift = nil
+			q.dispatcher = nil
 		}
-		over := q.shift == nil || s.err != nil || s.ctx.Err() != nil
+		over := q.dispatcher == nil || s.err != nil || s.ctx.Err() != nil
 		// A worker that waits on a full key, or is in a slow OnGiveUp, holds no slot.
 		// errgroup's own limit would not follow SetLimit.
-		if !over && len(q.open) > 0 && s.workers < 2*max(int(q.b.limits.configured.Load()), 1) {
+		if !over && len(q.open) > 0 && s.workers < 2*max(q.b.settings.Load().Limit, 1) {
 			l := q.open[0]
 			q.open[0], q.open = nil, q.open[1:]
 			s.workers++
@@ -99,14 +96,16 @@ func (q *Backlog[T]) next(s *shift) (*lane[T], *backlogItem[T]) {
 	}
 }
 
-// attempt asks for a slot for the first item of a lane, and runs it if it gets one.
-func (q *Backlog[T]) attempt(s *shift, l *lane[T], it *backlogItem[T]) {
+// attempt asks for a slot for the first item of a keyQueue, and runs it if it gets one.
+func (q *Backlog[T]) attempt(s *dispatcher, l *keyQueue[T], it *backlogItem[T]) {
 	ctx, cancel := context.WithCancel(it.ctx)
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
-	p, err := q.b.acquire(ctx, &request{ownSlot: true, deferred: true})
+	c := q.b.newCall(ctx, new(call))
+	c.Class, c.MaxWait, c.lender = waitq.Deferred, waitForever, nil
+	p, err := q.b.acquire(ctx, c)
 	if rejection, ok := errors.AsType[*RejectedError](err); ok {
-		q.sitOut(s, l, rejection)
+		q.waitAfterRejection(s, l, rejection)
 	}
 	if err != nil {
 		return
@@ -115,20 +114,20 @@ func (q *Backlog[T]) attempt(s *shift, l *lane[T], it *backlogItem[T]) {
 		if l.items[0], l.items = nil, l.items[1:]; len(l.items) > 0 {
 			q.open = append(q.open, l)
 		} else {
-			delete(q.lanes, l.key)
+			delete(q.keyQueues, l.key)
 		}
 	})
 
 	err = errGoexit
 	defer func() { q.conclude(s, it, err) }()
 	handle := func(ctx context.Context) error { return q.cfg.Handle(ctx, it.value) }
-	if panicErr := q.b.contain(it.ctx, func() { err = p.run(handle) }); panicErr != nil {
+	if panicErr := q.b.settings.Load().log.RecoverAndLog(it.ctx, func() { err = p.run(handle) }); panicErr != nil {
 		err = panicErr
 	}
 }
 
-// sitOut opens a lane again when a rejection may no longer apply.
-func (q *Backlog[T]) sitOut(s *shift, l *lane[T], rejection *RejectedError) {
+// waitAfterRejection opens a keyQueue again when a rejection may no longer apply.
+func (q *Backlog[T]) waitAfterRejection(s *dispatcher, l *keyQueue[T], rejection *RejectedError) {
 	if rejection.Reason == ReasonShutdown {
 		q.update(s, func() { s.err = rejection })
 		return
@@ -141,7 +140,7 @@ func (q *Backlog[T]) sitOut(s *shift, l *lane[T], rejection *RejectedError) {
 }
 
 // conclude acts on the result of an attempt.
-func (q *Backlog[T]) conclude(s *shift, it *backlogItem[T], err error) {
+func (q *Backlog[T]) conclude(s *dispatcher, it *backlogItem[T], err error) {
 	if !errors.Is(err, ErrRejected) {
 		it.failures++
 	}
@@ -160,22 +159,22 @@ func (q *Backlog[T]) conclude(s *shift, it *backlogItem[T], err error) {
 		})
 	default:
 		defer q.update(s, remove)
-		_ = q.b.contain(it.ctx, func() { q.cfg.OnGiveUp(it.ctx, it.value, err) }) // logged there
+		_ = q.b.settings.Load().log.RecoverAndLog(it.ctx, func() { q.cfg.OnGiveUp(it.ctx, it.value, err) }) // logged there
 	}
 }
 
-// enqueueLocked puts an item at the back of its lane.
+// enqueueLocked puts an item at the back of its keyQueue.
 func (q *Backlog[T]) enqueueLocked(it *backlogItem[T]) {
-	l := q.lanes[it.key]
+	l := q.keyQueues[it.key]
 	if l == nil {
-		l = &lane[T]{key: it.key}
-		q.lanes[it.key], q.open = l, append(q.open, l)
+		l = &keyQueue[T]{key: it.key}
+		q.keyQueues[it.key], q.open = l, append(q.open, l)
 	}
 	l.items = append(l.items, it)
 }
 
-// update makes a change under the lock, and has the shift look at it.
-func (q *Backlog[T]) update(s *shift, change func()) {
+// update makes a change under the lock, and has the dispatcher look at it.
+func (q *Backlog[T]) update(s *dispatcher, change func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	change()

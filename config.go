@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/bulkhead/bulkhead/internal/circuit"
+	"github.com/bulkhead/bulkhead/internal/logx"
 )
 
 const (
@@ -61,6 +64,28 @@ type Config struct {
 	// DryRun admits the calls that a limit or a tripped circuit would turn away,
 	// without waiting, and counts them in [Stats.WouldReject].
 	DryRun bool
+}
+
+// settings is a bulkhead's Config and what follows from it. It is never
+// modified: a change replaces it, and each call keeps the one that it began with.
+type settings struct {
+	Config
+	quota      *Quota // nil if there is none
+	log        logx.Logger
+	breaker    circuit.Config
+	errTimeout *timeoutError
+}
+
+func newSettings(cfg Config) *settings {
+	return &settings{
+		Config: cfg, log: logx.New(cfg.Name, cfg.Logger), breaker: breakerRules(&cfg),
+		errTimeout: &timeoutError{cfg.Name, cfg.Timeout},
+	}
+}
+
+// fallsBackOn reports whether the error of a call that ran goes to its fallbacks.
+func (s *settings) fallsBackOn(err error) bool {
+	return s.FallbackOn != nil && !errors.Is(err, ErrRejected) && s.FallbackOn(err)
 }
 
 func (c *Config) validate() error {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
 var (
@@ -32,22 +34,35 @@ const (
 	ReasonKeyFull                   // the call's key has used its slots, or its places in the queue
 	ReasonDeadline                  // given the wait, the call could not finish before its deadline
 	ReasonBacklogFull               // the backlog holds all that it may
-
-	numReasons        = iota
-	noReason   Reason = -1 // not rejected
 )
 
-var reasonNames = [numReasons]struct{ label, text string }{
-	ReasonFull:        {"full", "at capacity"},
-	ReasonQueueFull:   {"queue_full", "at capacity and the queue is full"},
-	ReasonWaitTimeout: {"wait_timeout", "timed out waiting for a slot"},
-	ReasonCircuitOpen: {"circuit_open", "circuit open"},
-	ReasonShutdown:    {"shutdown", "shut down"},
-	ReasonDisabled:    {"disabled", "disabled (limit 0)"},
-	ReasonReserved:    {"reserved", "the free slots are reserved"},
-	ReasonKeyFull:     {"key_full", "this key is at capacity"},
-	ReasonDeadline:    {"deadline", "the wait would outlast the deadline"},
-	ReasonBacklogFull: {"backlog_full", "backlog full"},
+const (
+	numReasons = ReasonBacklogFull + 1
+	noReason   = Reason(-1) // not rejected
+)
+
+var reasons = [numReasons]struct {
+	label, text string
+	cause       stats.Cause
+}{
+	ReasonFull:        {"full", "at capacity", stats.PoolFull},
+	ReasonQueueFull:   {"queue_full", "at capacity and the queue is full", stats.PoolFull},
+	ReasonWaitTimeout: {"wait_timeout", "timed out waiting for a slot", stats.PoolFull},
+	ReasonCircuitOpen: {"circuit_open", "circuit open", stats.Policy},
+	ReasonShutdown:    {"shutdown", "shut down", stats.Policy},
+	ReasonDisabled:    {"disabled", "disabled (limit 0)", stats.Policy},
+	ReasonReserved:    {"reserved", "the free slots are reserved", stats.Policy},
+	ReasonKeyFull:     {"key_full", "this key is at capacity", stats.Policy},
+	ReasonDeadline:    {"deadline", "the wait would outlast the deadline", stats.Policy},
+	ReasonBacklogFull: {"backlog_full", "backlog full", stats.NotOffered},
+}
+
+func reasonCauses() []stats.Cause {
+	causes := make([]stats.Cause, numReasons)
+	for i, r := range reasons {
+		causes[i] = r.cause
+	}
+	return causes
 }
 
 // String returns a stable metric label, such as "queue_full".
@@ -55,16 +70,14 @@ func (r Reason) String() string {
 	if r < 0 || r >= numReasons {
 		return fmt.Sprintf("Reason(%d)", int(r))
 	}
-	return reasonNames[r].label
+	return reasons[r].label
 }
 
 // poolFull reports whether r means that every slot was taken.
-func (r Reason) poolFull() bool {
-	return r == ReasonFull || r == ReasonQueueFull || r == ReasonWaitTimeout
-}
+func (r Reason) poolFull() bool { return reasons[r].cause == stats.PoolFull }
 
-// RejectedError is the error of a call that was never started. Like rejections
-// share one value, so do not modify it.
+// RejectedError is the error of a call that was never started. Do not modify it:
+// the same value may be returned to other callers.
 type RejectedError struct {
 	// Name is the name of the bulkhead.
 	Name string
@@ -82,7 +95,7 @@ func (e *RejectedError) Error() string {
 	if e.Reason < 0 || e.Reason >= numReasons {
 		return fmt.Sprintf("bulkhead %s: %v", e.Name, e.Reason)
 	}
-	text := "bulkhead " + e.Name + ": " + reasonNames[e.Reason].text
+	text := "bulkhead " + e.Name + ": " + reasons[e.Reason].text
 	if e.Reason.poolFull() {
 		return fmt.Sprintf("%s (%d/%d)", text, e.Limit, e.Limit)
 	}

@@ -3,7 +3,10 @@ package bulkhead
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
+
+	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
 // Fallback answers for a call that was rejected, or that failed in a way that
@@ -23,13 +26,14 @@ func Value[T any](v T) Fallback[T] {
 // returned a rejection from further down. If fallbacks replace an
 // *http.Response, its body is closed.
 func Call[T any](ctx context.Context, b *Bulkhead, fn func(context.Context) (T, error), fallbacks ...Fallback[T]) (result T, err error) {
-	p, err := b.acquire(ctx, &request{})
+	c := b.newCall(ctx, new(call))
+	p, err := b.acquire(ctx, c)
 	if err == nil {
 		err = p.run(func(ctx context.Context) (err error) {
 			result, err = fn(ctx)
 			return err
 		})
-		if err == nil || len(fallbacks) == 0 || !b.fallsBackOn(err) {
+		if err == nil || len(fallbacks) == 0 || !c.settings.fallsBackOn(err) {
 			return result, err
 		}
 	}
@@ -40,21 +44,20 @@ func Call[T any](ctx context.Context, b *Bulkhead, fn func(context.Context) (T, 
 // rejected, that is logged and counted, and the error is nil. A
 // [Config.Critical] bulkhead never skips, and returns the rejection.
 func (b *Bulkhead) DoOrSkip(ctx context.Context, fn func(context.Context) error) error {
-	p, err := b.acquire(ctx, &request{skip: !b.cfg.Critical})
+	c := b.newCall(ctx, new(call))
+	if !c.settings.Critical {
+		c.note = slog.Bool("skipped", true)
+	}
+	p, err := b.acquire(ctx, c)
 	switch {
 	case err == nil:
 		return p.run(fn)
-	case b.cfg.Critical || !errors.Is(err, ErrRejected):
+	case c.settings.Critical || !errors.Is(err, ErrRejected):
 		return err
 	default:
-		b.metrics.skipped.Add(1)
+		b.stats.Count(stats.Skipped)
 		return nil
 	}
-}
-
-// fallsBackOn reports whether the error of a call that ran goes to its fallbacks.
-func (b *Bulkhead) fallsBackOn(err error) bool {
-	return b.cfg.FallbackOn != nil && !errors.Is(err, ErrRejected) && b.cfg.FallbackOn(err)
 }
 
 // fallBack replaces a call's result and error with those of its fallbacks.
@@ -62,7 +65,7 @@ func fallBack[T any](ctx context.Context, b *Bulkhead, result T, cause error, fa
 	if len(fallbacks) == 0 || ctx.Err() != nil {
 		return result, cause
 	}
-	b.metrics.fallbacks.Add(1)
+	b.stats.Count(stats.Fallbacks)
 	discard(result)
 	err := cause
 	for _, fallback := range fallbacks {

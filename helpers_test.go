@@ -109,3 +109,23 @@ func (l *logRecorder) Handle(ctx context.Context, r slog.Record) error {
 	l.records = append(l.records, record)
 	return nil
 }
+
+// requireAllFree takes exactly the limit, which shows that no slot was lost or made up.
+func requireAllFree(t *testing.T, b *bulkhead.Bulkhead) {
+	t.Helper()
+	s := b.Stats()
+	require.Zero(t, s.InFlight)
+	require.Zero(t, s.Waiting)
+	require.Equal(t, s.Admitted, s.Succeeded+s.Failed+s.Ignored)
+	defer release(hold(t, b, s.Limit))
+	ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
+	defer cancel()
+	require.Error(t, b.Do(ctx, succeed), "a call beyond the limit")
+}
+
+func mustNotRun(t *testing.T) func(context.Context) error {
+	return func(context.Context) error {
+		t.Error("the call ran")
+		return nil
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
 // exchange is one admitted request. It becomes the response's body, and
@@ -20,7 +21,7 @@ type exchange struct {
 	pool    *pool
 	req     http.Request  // our copy of the caller's
 	body    io.ReadCloser // the transport's
-	verdict verdict       // on the status line
+	verdict outcome       // on the status line
 	unwatch func() bool   // stops the call of abandon
 
 	reading  atomic.Bool
@@ -96,10 +97,10 @@ func (x *exchange) Close() error {
 func (x *exchange) abandon() {
 	p, unread := x.permit, !x.reading.Load()
 	if x.fail(nil) && unread {
-		p.b.metrics.abandoned.Add(1)
-		defer p.b.log(p.parent, slog.LevelWarn, "response body was not closed before its context ended", requestAttrs(&x.req)...)
+		p.b.stats.Count(stats.AbandonedBodies)
+		defer p.settings.log.Write(p.parent, slog.LevelWarn, "response body was not closed before its context ended", requestAttrs(describe(&x.req))...)
 	}
-	_ = p.b.contain(p.parent, x.end) // it logs a panic, and there is no caller to tell
+	_ = p.settings.log.RecoverAndLog(p.parent, x.end) // it logs a panic, and there is no caller to tell
 }
 
 // fail makes err the result, and reports whether it was the first.
@@ -133,7 +134,7 @@ func (x *exchange) release() {
 func (x *exchange) explain(err error) error {
 	p := x.permit
 	if p.timedOut(clock.Now()) {
-		return p.b.errTimeout
+		return p.settings.errTimeout
 	}
 	if ended := p.Context().Err(); ended != nil && !errors.Is(err, ended) {
 		return ended

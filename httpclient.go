@@ -1,8 +1,11 @@
 package bulkhead
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
 )
 
 // ClientOptions adjusts [NewClient]. Every field may be nil.
@@ -47,29 +50,48 @@ type transport struct {
 
 // RoundTrip admits a request, sends it, and turns to the fallback if need be.
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	r := request{outbound: req, hop: req.Response != nil}
-	if r.hop {
-		r.deadline = t.chains.take(req.Response)
+	ctx, hop := req.Context(), req.Response != nil
+	if hop {
+		ctx = t.b.WithPriority(ctx, Urgent)
 	}
-	p, err := t.b.acquire(req.Context(), &r)
+	c := t.b.newCall(ctx, new(call))
+	c.options, _ = scopeOf(req.Context(), t.b)
+	c.method, c.host = describe(req)
+	if c.settings.PerKey > 0 && c.Key == "" {
+		c.Key = hostKey(req.URL)
+	}
+	if hop {
+		if c.deadline = t.chains.take(req.Response); c.deadline != clock.Never {
+			c.MaxWait = max(c.deadline.Sub(clock.Now()), 1)
+		}
+	}
+	p, err := t.b.acquire(req.Context(), c)
 	if err != nil {
 		if req.Body != nil {
 			defer req.Body.Close()
 		}
-		if r.hop {
-			return nil, t.brokenChain(err, r.deadline)
+		if hop {
+			return nil, t.brokenChain(err, c.deadline)
 		}
 		return t.fallBack(req, nil, err)
 	}
 
 	resp, cause := t.send(p, req)
-	if cause != nil && !r.hop && t.opts.Fallback != nil && req.Context().Err() == nil && t.fallsBackOn(resp, cause) {
+	if cause != nil && !hop && t.opts.Fallback != nil && req.Context().Err() == nil && t.fallsBackOn(resp, cause) {
 		return t.fallBack(req, resp, cause)
 	}
 	if resp != nil {
 		return resp, nil
 	}
 	return nil, cause
+}
+
+// describe returns all that a log record may say about a request.
+func describe(req *http.Request) (method, host string) {
+	if req.URL == nil {
+		return "", ""
+	}
+	return cmp.Or(req.Method, http.MethodGet), req.URL.Host
 }
 
 // send runs an admitted request, and leaves the permit to the response's body.
@@ -86,7 +108,7 @@ func (t *transport) send(p *Permit, req *http.Request) (_ *http.Response, err er
 	closeUploadOnCancel(&x.req)
 	resp, err := x.pool.roundTripper().RoundTrip(&x.req)
 	if err == nil && resp == nil {
-		err = fmt.Errorf("bulkhead %s: the transport returned neither a response nor an error", t.b.cfg.Name)
+		err = fmt.Errorf("bulkhead %s: the transport returned neither a response nor an error", p.settings.Name)
 	}
 	if err != nil {
 		x.fail(err)
@@ -104,7 +126,7 @@ func (t *transport) send(p *Permit, req *http.Request) (_ *http.Response, err er
 	return resp, err
 }
 
-func (t *transport) judge(resp *http.Response) verdict {
+func (t *transport) judge(resp *http.Response) outcome {
 	code := resp.StatusCode
 	failure := code == http.StatusTooManyRequests || code >= 500
 	if t.opts.IsFailure != nil {

@@ -18,7 +18,7 @@ func (e StatusError) Error() string { return "HTTP status " + strconv.Itoa(int(e
 // fallsBackOn asks Config.FallbackOn, and frees the slot if that panics.
 func (t *transport) fallsBackOn(resp *http.Response, cause error) bool {
 	defer func() { discard(resp) }()
-	ok := t.b.fallsBackOn(cause)
+	ok := t.b.settings.Load().fallsBackOn(cause)
 	resp = nil
 	return ok
 }

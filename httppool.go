@@ -27,14 +27,14 @@ type pool struct {
 
 func (ps *pools) init(b *Bulkhead, wrap func(*http.Transport) http.RoundTripper) {
 	ps.b, ps.wrap = b, wrap
-	first := ps.newPool(max(int(b.limits.configured.Load()), 1)) // 0 would mean unlimited
+	first := ps.newPool(max(b.settings.Load().Limit, 1)) // 0 would mean unlimited
 	first.roundTripper()
 	ps.latest.Store(first)
 }
 
 func (ps *pools) current() *pool {
 	for {
-		p, limit := ps.latest.Load(), int(ps.b.limits.configured.Load())
+		p, limit := ps.latest.Load(), ps.b.settings.Load().Limit
 		if limit <= p.size {
 			return p
 		}
@@ -52,7 +52,7 @@ func (ps *pools) done(p *pool) {
 }
 
 func (ps *pools) newPool(size int) *pool {
-	own := newTransport(size, &ps.b.cfg)
+	own := newTransport(size, &ps.b.settings.Load().Config)
 	return &pool{size: size, own: own, roundTripper: sync.OnceValue(func() http.RoundTripper {
 		if ps.wrap != nil {
 			if wrapped := ps.wrap(own); wrapped != nil {

@@ -45,7 +45,7 @@ func (t *transport) brokenChain(err error, deadline clock.Time) error {
 	case !ok:
 		return err
 	case clock.Now() >= deadline:
-		return t.b.errTimeout
+		return t.b.settings.Load().errTimeout
 	default:
 		return errors.New("request sent, but its redirect was not followed: " + rejection.Error())
 	}

@@ -17,7 +17,9 @@ import (
 // and [http.ErrAbortHandler] after the client has left does not.
 func Handler(b *Bulkhead, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		p, err := b.acquire(r.Context(), &request{ownSlot: true})
+		c := b.newCall(r.Context(), new(call))
+		c.lender = nil
+		p, err := b.acquire(r.Context(), c)
 		if err != nil {
 			if !WriteUnavailable(w, err) {
 				unavailable(w, 0) // the context ended; silence would go out as 200

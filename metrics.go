@@ -1,13 +1,11 @@
 package bulkhead
 
 import (
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/histogram"
-	"github.com/bulkhead/bulkhead/internal/window"
+	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
 // Stats is a snapshot of a bulkhead. Its counters never decrease.
@@ -31,8 +29,8 @@ type Stats struct {
 
 	Admitted   uint64
 	Rejected   uint64
-	Canceled   uint64             // the caller's context ended before admission
-	RejectedBy [numReasons]uint64 // Rejected, indexed by Reason
+	Canceled   uint64     // the caller's context ended before admission
+	RejectedBy [10]uint64 // Rejected, indexed by Reason
 
 	Succeeded uint64
 	Failed    uint64
@@ -55,10 +53,10 @@ type Stats struct {
 // Histogram is a distribution of durations.
 type Histogram struct {
 	// Bounds are the buckets' inclusive upper bounds, from 100 µs to 100 s.
-	Bounds [histogram.CoarseBounds]time.Duration
+	Bounds [19]time.Duration
 	// Counts has the observations in each bucket, not cumulated. The last holds
 	// those above every bound.
-	Counts [histogram.CoarseBounds + 1]uint64
+	Counts [20]uint64
 	// Count is the number of observations.
 	Count uint64
 	// Sum is their total in seconds. A Duration would overflow on a large pool.
@@ -68,148 +66,33 @@ type Histogram struct {
 // Stats returns a snapshot. It does not allocate, and holds its locks for under a
 // microsecond.
 func (b *Bulkhead) Stats() Stats {
-	b.advanceNow()
+	b.advance(clock.Now())
+	var t stats.Totals
+	b.stats.Read(&t)
+	cfg := b.settings.Load()
 	s := Stats{
-		Name: b.cfg.Name, Timeout: b.cfg.Timeout, Ceiling: b.cfg.Ceiling, Critical: b.cfg.Critical, DryRun: b.cfg.DryRun,
-		ConfiguredLimit: int(b.limits.configured.Load()),
-		Circuit:         CircuitState(b.breaker.Current().State()),
+		Name: cfg.Name, Timeout: cfg.Timeout, Ceiling: cfg.Ceiling, Critical: cfg.Critical, DryRun: cfg.DryRun,
+		ConfiguredLimit: cfg.Limit, Circuit: CircuitState(b.breaker.Current().State()),
+
+		Admitted: t.Counts[stats.Admitted], Canceled: t.Counts[stats.Canceled], RejectedBy: [numReasons]uint64(t.Rejected[:]),
+		Succeeded: t.Counts[stats.Succeeded], Ignored: t.Counts[stats.Ignored],
+		TimedOut: t.Counts[stats.TimedOut], Panicked: t.Counts[stats.Panicked],
+		Fallbacks: t.Counts[stats.Fallbacks], Skipped: t.Counts[stats.Skipped],
+		AbandonedBodies: t.Counts[stats.AbandonedBodies], WouldReject: t.Counts[stats.WouldReject],
+
+		SaturatedTime: t.SaturatedTime, Saturation: t.Saturation,
+		Latency: newHistogram(&t.Latency, t.LatencySeconds), Wait: newHistogram(&t.Wait, t.WaitSeconds),
 	}
-	b.metrics.fill(&s)
+	s.Failed = t.Counts[stats.Failed] + s.TimedOut + s.Panicked
+	for _, n := range s.RejectedBy {
+		s.Rejected += n
+	}
+	s.Limit, s.InFlight, s.Waiting = b.sem.occupancy()
 	return s
 }
 
-// metrics holds the counters, and what they were over the last minute.
-type metrics struct {
-	admitted atomic.Uint64
-	latency  histogram.Histogram
-	sem      *semaphore
-
-	mu        sync.Mutex // also guards reading the histograms
-	recent    window.Ring[traffic]
-	latencies window.Ring[histogram.Counts]
-	normal    baseline
-	verdicts  [numVerdicts]uint64 // successes are what the others leave of latency's count
-
-	canceled, wouldReject, fallbacks, skipped, abandoned atomic.Uint64
-
-	rejected [numReasons]atomic.Uint64
-	wait     histogram.Histogram
-}
-
-func (m *metrics) init(sem *semaphore) {
-	now := clock.Now()
-	m.sem = sem
-	m.recent.Init(time.Minute, 60, now, traffic{})
-	m.latencies.Init(time.Minute, 2, now, histogram.Counts{})
-}
-
-func (m *metrics) record(v verdict, took time.Duration) {
-	if v == succeeded {
-		m.latency.Observe(took)
-		return
-	}
-	m.mu.Lock()
-	m.verdicts[v]++
-	m.latency.Observe(took)
-	m.mu.Unlock()
-}
-
-func (m *metrics) totalRejected() (n uint64) {
-	for i := range m.rejected {
-		n += m.rejected[i].Load()
-	}
-	return n
-}
-
-func (m *metrics) tick() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.readLocked()
-	m.wait.Read() // keeps its sum from overflowing
-}
-
-// readLocked brings the windows up to the present, and returns the running totals.
-func (m *metrics) readLocked() (now clock.Time, t traffic, latencies histogram.Counts) {
-	now = clock.Now()
-	latencies, t.busySeconds = m.latency.Read()
-	t.offered = uint32(m.admitted.Load() + m.totalRejected() - m.rejected[ReasonBacklogFull].Load())
-	m.verdicts[succeeded] = latencies.Total()
-	t.ended = uint32(m.verdicts[succeeded])
-	for _, n := range m.verdicts[succeeded+1:] {
-		m.verdicts[succeeded] -= n
-	}
-	t.succeeded = uint32(m.verdicts[succeeded])
-	t.crowdedOut = uint32(m.wouldReject.Load())
-	for reason := range Reason(numReasons) {
-		if reason.poolFull() {
-			t.crowdedOut += uint32(m.rejected[reason].Load())
-		}
-	}
-	sample := func(at clock.Time) traffic {
-		t.fullTime, t.fullSlotSeconds = m.sem.saturation(at)
-		return t
-	}
-	if m.recent.Due(now) {
-		m.recent.Advance(now, sample)
-		m.latencies.Advance(now, func(clock.Time) histogram.Counts { return latencies })
-		m.normal.learn(now, t)
-	}
-	return now, sample(now), latencies
-}
-
-func (m *metrics) fill(s *Stats) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now, total, latencies := m.readLocked()
-	from, base := m.recent.Oldest(now)
-	s.SaturatedTime, s.Saturation = total.fullTime, total.since(base).saturation(now.Sub(from))
-	s.Latency = newHistogram(latencies, total.busySeconds)
-	s.Wait = newHistogram(m.wait.Read())
-
-	s.Succeeded, s.Ignored = m.verdicts[succeeded], m.verdicts[ignored]
-	s.TimedOut, s.Panicked = m.verdicts[timedOut], m.verdicts[panicked]
-	s.Failed = m.verdicts[failed] + m.verdicts[overloaded] + s.TimedOut + s.Panicked
-	s.Fallbacks, s.Skipped = m.fallbacks.Load(), m.skipped.Load()
-	s.AbandonedBodies, s.WouldReject = m.abandoned.Load(), m.wouldReject.Load()
-	// Admitted is read after the outcomes, so that it is never less than their sum.
-	s.Admitted, s.Canceled = m.admitted.Load(), m.canceled.Load()
-	for reason := range s.RejectedBy {
-		s.RejectedBy[reason] = m.rejected[reason].Load()
-		s.Rejected += s.RejectedBy[reason]
-	}
-	s.Limit, s.InFlight, s.Waiting = m.sem.occupancy()
-}
-
-func newHistogram(counts histogram.Counts, seconds float64) Histogram {
+func newHistogram(counts *histogram.Counts, seconds float64) Histogram {
 	h := Histogram{Count: counts.Total(), Sum: seconds}
 	h.Bounds, h.Counts = counts.Coarse()
 	return h
 }
-
-// traffic is either running totals or the difference of two. The counts may
-// wrap around, which leaves their differences right.
-type traffic struct {
-	offered, ended, succeeded uint32
-	crowdedOut                uint32  // turned away by a full pool
-	busySeconds               float64 // slot time of the calls that ended
-	fullTime                  time.Duration
-	fullSlotSeconds           float64
-}
-
-func (t traffic) since(from *traffic) traffic {
-	return traffic{
-		t.offered - from.offered, t.ended - from.ended, t.succeeded - from.succeeded, t.crowdedOut - from.crowdedOut,
-		t.busySeconds - from.busySeconds, t.fullTime - from.fullTime, t.fullSlotSeconds - from.fullSlotSeconds,
-	}
-}
-
-func (t traffic) saturation(span time.Duration) float64 {
-	return min(max(float64(t.fullTime)/float64(max(span, 1)), 0), 1)
-}
-
-// sound reports whether enough calls succeeded. Errors and cancellations say
-// little about how long the work takes.
-func (t traffic) sound() bool { return float64(t.succeeded) >= 0.8*float64(t.ended) }
-
-// meanSeconds returns the mean latency.
-func (t traffic) meanSeconds() float64 { return t.busySeconds / float64(max(t.ended, 1)) }

@@ -2,8 +2,10 @@ package bulkhead_test
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -69,61 +71,63 @@ func TestBorrowing(t *testing.T) {
 	})
 }
 
-func TestVerdicts(t *testing.T) {
-	type work = func(ctx context.Context, b *bulkhead.Bulkhead, cancel func()) error
-	errBusiness := errors.New("no such customer")
-	returning := func(err error) work {
-		return func(context.Context, *bulkhead.Bulkhead, func()) error { return err }
+func TestOnlyTheFirstReleaseCounts(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{Limit: 2})
+	for range 500 {
+		p := hold(t, b, 1)[0]
+		var racers sync.WaitGroup
+		for _, err := range []error{nil, errBoom, nil} {
+			racers.Go(func() { p.Release(err) })
+		}
+		racers.Wait()
 	}
-	hang := func(ctx context.Context, _ *bulkhead.Bulkhead, _ func()) error { <-ctx.Done(); return errBoom }
-	borrowing := func(outer error, inner ...error) work {
-		return func(ctx context.Context, b *bulkhead.Bulkhead, _ func()) error {
-			for _, err := range inner {
-				_ = b.Do(ctx, func(context.Context) error { return err })
-			}
-			return outer
+	requireAllFree(t, b)
+}
+
+func TestWorkThatIgnoresItsTimeoutKeepsItsSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Name: "kyc", Timeout: time.Second})
+		result := start(t.Context(), b, func(ctx context.Context) error {
+			deadline, _ := ctx.Deadline()
+			assert.Equal(t, time.Second, time.Until(deadline))
+			time.Sleep(time.Hour)
+			assert.ErrorContains(t, context.Cause(ctx), "bulkhead kyc: timed out after 1s")
+			return ctx.Err()
+		})
+		time.Sleep(time.Minute)
+		rejection(t, b.Do(t.Context(), succeed))
+		require.ErrorIs(t, <-result, context.DeadlineExceeded)
+		assert.EqualValues(t, 1, b.Stats().TimedOut)
+		requireAllFree(t, b)
+	})
+}
+
+func TestContextEndsWithThePermit(t *testing.T) {
+	for _, timeout := range []time.Duration{time.Hour, bulkhead.NoTimeout} {
+		for _, listen := range []bool{true, false} {
+			t.Run(fmt.Sprint(timeout > 0, listen), func(t *testing.T) {
+				p := hold(t, newBulkhead(t, bulkhead.Config{Timeout: timeout}), 1)[0]
+				ctx := p.Context()
+				_, hasDeadline := ctx.Deadline()
+				assert.Equal(t, timeout > 0, hasDeadline)
+				if listen {
+					child, cancel := context.WithCancel(ctx)
+					defer cancel()
+					ctx = child
+				}
+				require.NoError(t, ctx.Err())
+				p.Release(nil)
+				require.ErrorIs(t, ctx.Err(), context.Canceled)
+				<-ctx.Done()
+			})
 		}
 	}
-	for _, tc := range []struct {
-		name, want string
-		patience   time.Duration
-		work       work
-	}{
-		{"nil", "succeeded", time.Hour, returning(nil)},
-		{"error", "failed", time.Hour, returning(errBoom)},
-		{"error that IsFailure lets off", "succeeded", time.Hour, returning(errBusiness)},
-		{"rejection from further down", "ignored", time.Hour, returning(&bulkhead.RejectedError{})},
-		{"Canceled, but not by the caller", "failed", time.Hour, returning(context.Canceled)},
-		{"caller cancels", "ignored", time.Hour, func(_ context.Context, _ *bulkhead.Bulkhead, cancel func()) error { cancel(); return errBoom }},
-		{"caller cancels, and the work outlasts the timeout", "ignored", time.Hour, func(_ context.Context, _ *bulkhead.Bulkhead, cancel func()) error {
-			cancel()
-			time.Sleep(time.Minute)
-			return errBoom
-		}},
-		{"impatient caller", "ignored", time.Second, hang},
-		{"caller's deadline after SlowCall", "failed", 6 * time.Second, hang},
-		{"own timeout", "failed", time.Hour, hang},
-		{"own timeout, then nil", "failed", time.Hour, func(context.Context, *bulkhead.Bulkhead, func()) error { time.Sleep(time.Minute); return nil }},
-		{"borrower succeeded", "succeeded", time.Hour, borrowing(errBoom, nil)},
-		{"borrower failed", "failed", time.Hour, borrowing(nil, errBoom)},
-		{"borrower's retry succeeded", "succeeded", time.Hour, borrowing(nil, errBoom, nil)},
-		{"borrower failed, next one ignored", "failed", time.Hour, borrowing(nil, errBoom, bulkhead.ErrRejected)},
-		{"borrower panicked, next one succeeded", "failed", time.Hour, func(ctx context.Context, b *bulkhead.Bulkhead, _ func()) (err error) {
-			defer func() { _, err = recover(), b.Do(ctx, succeed) }()
-			return b.Do(ctx, func(context.Context) error { panic("oops") })
-		}},
-		{"borrower succeeded, then own timeout", "failed", time.Hour, func(ctx context.Context, b *bulkhead.Bulkhead, _ func()) error {
-			_ = b.Do(ctx, succeed)
-			return hang(ctx, nil, nil)
-		}},
-	} {
-		inBubble(t, tc.name, func(t *testing.T) {
-			b := newBulkhead(t, bulkhead.Config{Timeout: 10 * time.Second, IsFailure: func(err error) bool { return !errors.Is(err, errBusiness) }})
-			ctx, cancel := context.WithTimeout(t.Context(), tc.patience)
-			defer cancel()
-			_ = b.Do(ctx, func(ctx context.Context) error { return tc.work(ctx, b, cancel) })
-			s, want := b.Stats(), map[string]uint64{"succeeded": 0, "failed": 0, "ignored": 0, tc.want: 1}
-			assert.Equal(t, want, map[string]uint64{"succeeded": s.Succeeded, "failed": s.Failed, "ignored": s.Ignored})
-		})
-	}
+}
+
+func TestCallersCancellationReachesTheWork(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	p := holdWith(ctx, t, newBulkhead(t, bulkhead.Config{Timeout: bulkhead.NoTimeout}), 1)[0]
+	cancel(errBoom)
+	require.ErrorIs(t, p.Context().Err(), context.Canceled)
+	assert.Same(t, errBoom, context.Cause(p.Context()))
 }

@@ -2,6 +2,7 @@ package bulkhead
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,22 +14,22 @@ import (
 // is in force, so the coordinator and [Bulkhead.SetLimit] never undo each other.
 // Unlike limit 0, a quota of 0 lets calls wait for it to rise.
 type Quota struct {
-	b       *Bulkhead
-	demand  chan struct{}
-	expires atomic.Int64 // a clock.Time; written under limits.mu
+	b      *Bulkhead
+	demand chan struct{}
 
-	slots, after int // under limits.mu
+	mu      sync.Mutex
+	slots   atomic.Int64 // written under mu
+	expires atomic.Int64 // a clock.Time; written under mu
+	after   int          // the slots once it has expired
 }
 
 // NewQuota puts the bulkhead under a quota of slots. It can have one at a time.
 func (b *Bulkhead) NewQuota(slots int) (*Quota, error) {
-	q := &Quota{b: b, demand: make(chan struct{}, 1), slots: max(slots, 0)}
+	q := &Quota{b: b, demand: make(chan struct{}, 1)}
+	q.slots.Store(int64(max(slots, 0)))
 	q.expires.Store(int64(clock.Never))
-	b.advanceNow()
-	var ok bool
-	q.update(func() { ok = b.limits.quota.CompareAndSwap(nil, q) })
-	if !ok {
-		return nil, fmt.Errorf("bulkhead %s: already under a quota", b.cfg.Name)
+	if !b.swapQuota(nil, q) {
+		return nil, fmt.Errorf("bulkhead %s: already under a quota", b.settings.Load().Name)
 	}
 	return q, nil
 }
@@ -37,12 +38,16 @@ func (b *Bulkhead) NewQuota(slots int) (*Quota, error) {
 // Each admission checks the time itself, so the quota lapses even if its owner
 // never runs again. Like SetLimit, it returns at once and running calls finish.
 func (q *Quota) Set(slots int, until time.Time, after int) {
-	q.b.advanceNow()
-	q.update(func() {
-		q.slots, q.after = max(slots, 0), max(after, 0)
-		q.expires.Store(int64(clock.Of(until)))
-		q.lapseLocked(clock.Now())
-	})
+	q.b.advance(clock.Now())
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	now, expires := clock.Now(), clock.Of(until)
+	if q.after = max(after, 0); now >= expires {
+		slots = after
+	}
+	q.slots.Store(int64(max(slots, 0)))
+	q.expires.Store(int64(expires))
+	q.applyLocked(now)
 }
 
 // Demand returns a channel that has a value ready after a call took the last
@@ -50,38 +55,34 @@ func (q *Quota) Set(slots int, until time.Time, after int) {
 func (q *Quota) Demand() <-chan struct{} { return q.demand }
 
 // Remove lifts the quota. Set has no effect afterwards.
-func (q *Quota) Remove() {
-	q.b.advanceNow()
-	q.update(func() { q.b.limits.quota.CompareAndSwap(q, nil) })
-}
+func (q *Quota) Remove() { q.b.swapQuota(q, nil) }
 
-func (q *Quota) signal() {
-	select {
-	case q.demand <- struct{}{}:
-	default:
-	}
-}
+func (q *Quota) allowed() int { return int(q.slots.Load()) }
+
+func (q *Quota) signalDemand() { notify(q.demand) }
 
 func (q *Quota) expire(now clock.Time) {
 	if int64(now) >= q.expires.Load() {
-		q.update(func() { q.lapseLocked(now) })
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.applyLocked(now)
 	}
 }
 
-func (q *Quota) lapseLocked(now clock.Time) {
+func (q *Quota) applyLocked(now clock.Time) {
 	if int64(now) >= q.expires.Load() {
+		q.slots.Store(int64(q.after))
 		// The semaphore shrinks first. Until it has, other calls must go on seeing
 		// the time as past, and wait for the lock.
-		q.slots = q.after
-		q.b.limits.applyLocked()
-		q.expires.Store(int64(clock.Never))
+		defer q.expires.Store(int64(clock.Never))
 	}
+	q.b.refreshLimit()
 }
 
-func (q *Quota) update(change func()) {
-	l := &q.b.limits
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	change()
-	l.applyLocked()
+// notify leaves a value in a channel of capacity 1, unless one is there.
+func notify(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

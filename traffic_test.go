@@ -6,40 +6,14 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
-	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/testenv"
 )
 
-// inBubble runs a subtest in virtual time.
-func inBubble(t *testing.T, name string, test func(*testing.T)) {
-	t.Helper()
-	t.Run(name, func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) {
-			// A test that fails early leaves calls running, and the bubble's panic would bury the failure.
-			defer func() {
-				if t.Failed() {
-					time.Sleep(24 * time.Hour)
-				}
-			}()
-			test(t)
-		})
-	})
-}
-
-// taking returns work that lasts d, or until its context ends.
-func taking(d time.Duration) func(context.Context) error {
-	return func(ctx context.Context) error {
-		select {
-		case <-time.After(max(d, 1)): // see CONTRIBUTING.md on timers of 0
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
+var inBubble, taking = testenv.InBubble, testenv.Taking
 
 // start runs Do on a goroutine of the bubble, and returns once that has blocked or ended.
 func start(ctx context.Context, b *bulkhead.Bulkhead, fn func(context.Context) error) <-chan error {

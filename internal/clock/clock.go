@@ -3,6 +3,7 @@
 package clock
 
 import (
+	"context"
 	"math"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,14 @@ func Now() Time { return Time(time.Since(epoch)) }
 
 // Of converts a standard time.
 func Of(t time.Time) Time { return Time(t.Sub(epoch)) }
+
+// DeadlineOf returns the deadline of ctx, or Never.
+func DeadlineOf(ctx context.Context) Time {
+	if deadline, ok := ctx.Deadline(); ok {
+		return Of(deadline)
+	}
+	return Never
+}
 
 // anchor is one moment on both clocks.
 type anchor struct {

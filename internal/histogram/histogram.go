@@ -76,6 +76,14 @@ func (c *Counts) Total() (n uint64) {
 	return n
 }
 
+// Plus returns the observations of both.
+func (c *Counts) Plus(other *Counts) (sum Counts) {
+	for i := range c {
+		sum[i] = c[i] + other[i]
+	}
+	return sum
+}
+
 // Since returns what was observed after earlier was read.
 func (c *Counts) Since(earlier *Counts) (diff Counts) {
 	for i := range c {

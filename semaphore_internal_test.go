@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/stats"
+	"github.com/bulkhead/bulkhead/internal/waitq"
 )
 
 // These races have windows of a few instructions, too narrow for a stress test
@@ -17,59 +19,68 @@ import (
 
 func semaphoreWith(t *testing.T, limit, held int) *semaphore {
 	s := new(semaphore)
-	s.init(&Config{})
-	s.resize(limit, limit, false)
+	s.init(new(stats.SaturationTimer))
+	s.configure(waitq.Rules{Limit: limit, Places: limit}, false)
 	for range held {
-		require.True(t, s.takeQuietly(0))
+		require.True(t, s.takeFast(0))
 	}
 	return s
 }
 
-func waitOn(t *testing.T, s *semaphore) *waiter {
-	_, w, _ := s.acquire(t.Context(), &claim{class: classNormal, maxWait: time.Second}, 0)
+func waitOn(t *testing.T, s *semaphore) *waitq.Waiter {
+	_, w, _ := s.acquire(t.Context(), &waitq.Claim{Class: waitq.Normal, MaxWait: time.Second}, 0)
 	require.NotNil(t, w)
 	return w
 }
 
+func served(w *waitq.Waiter) bool {
+	select {
+	case <-w.Done():
+		return true
+	default:
+		return false
+	}
+}
+
 func TestTokensThatRacedWithAShrinkAreNotHandedOut(t *testing.T) {
 	s := semaphoreWith(t, 4, 4)
-	s.resize(1, 1, false)
-	s.free <- struct{}{} // two releases that saw quiet before the shrink
+	s.configure(waitq.Rules{Limit: 1}, false)
+	s.free <- struct{}{} // two releases that saw modeFast before the shrink
 	s.free <- struct{}{}
-	assert.False(t, s.spareLocked(classNormal))
-	assert.False(t, s.takeQuietly(0), "a call that saw quiet before the shrink")
+	assert.Zero(t, s.spareLocked())
+	assert.False(t, s.takeFast(0), "a call that saw modeFast before the shrink")
 	assert.Equal(t, 2, s.inFlightLocked())
 }
 
 func TestCallThatRacedWithShutdownIsNotAdmitted(t *testing.T) {
 	s := semaphoreWith(t, 4, 0)
-	<-s.close()
-	assert.False(t, s.takeQuietly(0))
+	require.NoError(t, s.shutdown(t.Context()))
+	assert.False(t, s.takeFast(0))
 }
 
 func TestTokenThatRacedWithAWaiterGoesToIt(t *testing.T) {
 	s := semaphoreWith(t, 1, 1)
 	first := waitOn(t, s)
-	s.free <- struct{}{} // a release that saw quiet, and has yet to look again
+	s.free <- struct{}{} // a release that saw modeFast, and has yet to look again
 	waitOn(t, s)
-	assert.Nil(t, first.queue)
+	assert.True(t, served(first))
 }
 
 func TestReleaseThatRacedWithAWaiterWakesIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := semaphoreWith(t, 2, 1)
 		free := s.free
-		s.free = make(chan struct{}) // halts the release just after it saw quiet
+		s.free = make(chan struct{}) // halts the release just after it saw modeFast
 		go s.release(slot{}, 0)
 		synctest.Wait()
 
 		s.lock()
 		<-s.free
 		s.free = free
-		w, _ := s.enqueueLocked(&claim{class: classNormal}, clock.Never, 0)
-		s.mu.Unlock() // without settling, as if the token had come just too late for that
+		w, _ := s.queue.Join(&waitq.Claim{Class: waitq.Normal}, clock.Never, 0)
+		s.mu.Unlock() // without serving the queue, as if the token had come just too late for that
 		synctest.Wait()
-		assert.Nil(t, w.queue)
+		assert.True(t, served(w))
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,136 +14,101 @@ import (
 	"github.com/bulkhead/bulkhead"
 )
 
-// lineup starts calls, and notes the order in which they run.
-type lineup struct {
-	b     *bulkhead.Bulkhead
-	mu    sync.Mutex
-	order []string
-}
-
-func (l *lineup) join(ctx context.Context, name string) <-chan error {
-	return start(ctx, l.b, func(context.Context) error {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.order = append(l.order, name)
-		return nil
-	})
-}
-
-func (l *lineup) ran() []string {
-	synctest.Wait()
-	return l.order
-}
-
-func TestPriorities(t *testing.T) {
-	as := func(t *testing.T, b *bulkhead.Bulkhead, p bulkhead.Priority) context.Context {
-		return b.WithPriority(t.Context(), p)
-	}
-	inBubble(t, "order the queue", func(t *testing.T) {
-		b := newBulkhead(t, bulkhead.Config{MaxWait: time.Second, MaxQueue: 2})
-		held, l := hold(t, b, 1), lineup{b: b}
-		l.join(as(t, b, bulkhead.Background), "background")
-		l.join(t.Context(), "normal")
-		l.join(as(t, b, bulkhead.Urgent), "urgent 1")
-		l.join(as(t, b, bulkhead.Urgent), "urgent 2")
-		assert.Equal(t, bulkhead.ReasonQueueFull, rejection(t, <-l.join(as(t, b, bulkhead.Urgent), "urgent 3")).Reason)
-		release(held)
-		assert.Equal(t, []string{"urgent 1", "urgent 2", "normal", "background"}, l.ran())
-	})
-	inBubble(t, "a background waiter gives up its place to a normal call", func(t *testing.T) {
-		b := newBulkhead(t, bulkhead.Config{MaxWait: time.Second})
-		held, l := hold(t, b, 1), lineup{b: b}
-		displaced := l.join(as(t, b, bulkhead.Background), "background")
-		l.join(t.Context(), "normal")
-		assert.Equal(t, bulkhead.ReasonQueueFull, rejection(t, <-displaced).Reason)
-		release(held)
-		assert.Equal(t, []string{"normal"}, l.ran())
-	})
-	for want, cfg := range map[time.Duration]bulkhead.Config{
-		3 * time.Second:  {Timeout: 3 * time.Second},
-		4 * time.Second:  {Timeout: time.Second, MaxWait: 4 * time.Second},
-		30 * time.Second: {Timeout: bulkhead.NoTimeout},
-	} {
-		inBubble(t, fmt.Sprint("an urgent call waits ", want), func(t *testing.T) {
-			b, begun := newBulkhead(t, cfg), time.Now()
-			hold(t, b, 1)
-			assert.Equal(t, bulkhead.ReasonWaitTimeout, rejection(t, b.Do(as(t, b, bulkhead.Urgent), succeed)).Reason)
-			assert.Equal(t, want, time.Since(begun))
-		})
-	}
-	inBubble(t, "urgent passes a tripped circuit and nothing else", func(t *testing.T) {
-		b, _ := withBreaker(t)
-		urgent := as(t, b, bulkhead.Urgent)
-		tripByFailures(t, b)
-		require.NoError(t, b.Do(urgent, succeed))
-		assert.Equal(t, bulkhead.CircuitOpen, b.Stats().Circuit)
-		b.ForceCircuitOpen()
-		assert.Equal(t, bulkhead.ReasonCircuitOpen, rejection(t, b.Do(urgent, succeed)).Reason)
-		b.ResetCircuit()
-		require.NoError(t, b.SetLimit(0))
-		assert.Equal(t, bulkhead.ReasonDisabled, rejection(t, b.Do(urgent, succeed)).Reason)
-		require.NoError(t, b.Shutdown(t.Context()))
-		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, b.Do(urgent, succeed)).Reason)
-	})
-	inBubble(t, "marks affect one bulkhead", func(t *testing.T) {
-		pay, mail := newBulkhead(t, bulkhead.Config{}), newBulkhead(t, bulkhead.Config{Limit: 2, PerKey: 1})
-		ctx := pay.WithKey(as(t, pay, bulkhead.Urgent), "k")
-		holdWith(ctx, t, mail, 2)
-		assert.Equal(t, bulkhead.ReasonFull, rejection(t, mail.Do(ctx, succeed)).Reason)
-	})
-	inBubble(t, "background leaves the reserve, which a shrink cuts", func(t *testing.T) {
-		b := newBulkhead(t, bulkhead.Config{Limit: 10, Reserved: 3})
-		jobs := holdWith(as(t, b, bulkhead.Background), t, b, 7)
-		assert.Equal(t, bulkhead.ReasonReserved, rejection(t, b.Do(as(t, b, bulkhead.Background), succeed)).Reason)
-		users := hold(t, b, 3)
-		rejection(t, b.Do(t.Context(), succeed))
-		release(append(jobs, users...))
-		require.NoError(t, b.SetLimit(2))
-		holdWith(as(t, b, bulkhead.Background), t, b, 1)
-		rejection(t, b.Do(as(t, b, bulkhead.Background), succeed))
-	})
-}
-
-func TestUrgentRefundsAreNotShed(t *testing.T) {
+func TestGrantRacingWithGivingUpLosesNoSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBulkhead(t, bulkhead.Config{Limit: 10, Timeout: 3 * time.Second})
-		var orders *flow
-		var all sync.WaitGroup
-		all.Go(func() { orders = newFlow(1).steady(b, 160, 100*time.Millisecond, 20*time.Second).wait() })
-		refunds := newFlow(2).send(30, 20*time.Second, func() func() error {
-			return func() error { return b.Do(b.WithPriority(t.Context(), bulkhead.Urgent), taking(100*time.Millisecond)) }
-		}).wait()
-		all.Wait()
-		assert.Greater(t, orders.share(&orders.rejected), 0.4)
-		assert.Equal(t, refunds.sent.Load(), refunds.served.Load())
-	})
-}
-
-func TestReserveServesUsersWhileJobsUseTheRest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const span, job = 2 * time.Minute, 2 * time.Second
-		b := newBulkhead(t, bulkhead.Config{Limit: 10, Reserved: 2, MaxWait: 100 * time.Millisecond})
-		ctx, cancel := context.WithTimeout(b.WithPriority(t.Context(), bulkhead.Background), span)
-		defer cancel()
-		var jobs atomic.Int64
-		var workers sync.WaitGroup
-		for range 20 {
-			workers.Go(func() {
-				for ctx.Err() == nil {
-					if b.Do(ctx, taking(job)) == nil {
-						jobs.Add(1)
-					} else {
-						time.Sleep(50 * time.Millisecond)
-					}
-				}
-			})
+		const wait, rounds, slots = time.Millisecond, 10_000, 10 // 100,000 races
+		b := newBulkhead(t, bulkhead.Config{Limit: slots, MaxWait: wait, Timeout: bulkhead.NoTimeout})
+		for round := range rounds {
+			var all sync.WaitGroup
+			ctx, cancel := context.WithCancel(context.Background())
+			at := wait / time.Duration(1+round%2) // even rounds race the timer, odd ones the cancellation
+			for range slots {
+				p, err := b.Acquire(context.Background())
+				require.NoError(t, err)
+				all.Go(func() { time.Sleep(at); p.Release(nil) })
+			}
+			for range slots {
+				all.Go(func() { _ = b.Do(ctx, succeed) })
+			}
+			if round%2 == 1 {
+				time.Sleep(at)
+				cancel()
+			}
+			all.Wait()
+			cancel()
 		}
-		users := newFlow(1).steady(b, 25, 20*time.Millisecond, span).wait()
-		workers.Wait()
-		gain := float64(jobs.Load()) / float64(3*span/job)
-		t.Logf("users served %.2f%%; jobs %.2f times a fixed cap of 3", 100*users.share(&users.served), gain)
-		assert.GreaterOrEqual(t, users.share(&users.served), 0.99)
-		assert.GreaterOrEqual(t, gain, 2.0)
+		s := b.Stats()
+		assert.EqualValues(t, 2*rounds*slots, s.Admitted+s.Rejected+s.Canceled)
+		assert.Positive(t, s.Rejected)
+		assert.Positive(t, s.Canceled)
+		requireAllFree(t, b)
+	})
+}
+
+func TestWaiting(t *testing.T) {
+	waiting := bulkhead.Config{MaxWait: time.Second, MaxQueue: 3}
+	inBubble(t, "first come, first served, and a newcomer cannot jump the queue", func(t *testing.T) {
+		b := newBulkhead(t, waiting)
+		held := hold(t, b, 1)
+		var order []int
+		note := func(i int) func(context.Context) error {
+			return func(context.Context) error { order = append(order, i); return nil }
+		}
+		start(t.Context(), b, note(0))
+		start(t.Context(), b, note(1))
+		release(held)
+		require.NoError(t, b.Do(t.Context(), note(2)))
+		assert.Equal(t, []int{0, 1, 2}, order)
+	})
+	inBubble(t, "is bounded in length and time", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 5, MaxWait: time.Second})
+		hold(t, b, 5)
+		begun := time.Now()
+		var callers sync.WaitGroup
+		for range 2000 {
+			callers.Go(func() { _ = b.Do(t.Context(), mustNotRun(t)) })
+		}
+		synctest.Wait()
+		assert.Equal(t, 5, b.Stats().Waiting)
+		callers.Wait()
+		assert.Equal(t, time.Second, time.Since(begun))
+		by := b.Stats().RejectedBy
+		assert.Equal(t, []uint64{1995, 5}, []uint64{by[bulkhead.ReasonQueueFull], by[bulkhead.ReasonWaitTimeout]})
+	})
+	inBubble(t, "a canceled waiter leaves at once", func(t *testing.T) {
+		b := newBulkhead(t, waiting)
+		hold(t, b, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		result := start(ctx, b, mustNotRun(t))
+		cancel()
+		synctest.Wait()
+		assert.Zero(t, b.Stats().Waiting)
+		assert.Same(t, context.Canceled, <-result)
+	})
+	inBubble(t, "does not use up the timeout", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{MaxWait: time.Second, Timeout: time.Second})
+		start(t.Context(), b, taking(900*time.Millisecond))
+		require.NoError(t, b.Do(t.Context(), taking(900*time.Millisecond)))
+	})
+	inBubble(t, "a raised limit serves waiters", func(t *testing.T) {
+		b := newBulkhead(t, waiting)
+		hold(t, b, 1)
+		result := start(t.Context(), b, succeed)
+		require.NoError(t, b.SetLimit(2))
+		require.NoError(t, <-result)
+	})
+	inBubble(t, "limit 0 rejects new and waiting calls, and is not saturation", func(t *testing.T) {
+		b := newBulkhead(t, waiting)
+		held := hold(t, b, 1)
+		result := start(t.Context(), b, mustNotRun(t))
+		require.NoError(t, b.SetLimit(0))
+		assert.Equal(t, bulkhead.ReasonDisabled, rejection(t, <-result).Reason)
+		assert.Equal(t, bulkhead.ReasonDisabled, rejection(t, b.Do(t.Context(), mustNotRun(t))).Reason)
+		time.Sleep(time.Second)
+		assert.Zero(t, b.Stats().SaturatedTime)
+		require.NoError(t, b.SetLimit(2))
+		release(held)
+		requireAllFree(t, b)
 	})
 }
 
@@ -315,38 +279,4 @@ func TestQueueDoesNotWasteSlots(t *testing.T) {
 			})
 		}
 	}
-}
-
-func TestDryRun(t *testing.T) {
-	inBubble(t, "admits all, and counts what enforcement rejects", func(t *testing.T) {
-		dry := newBulkhead(t, bulkhead.Config{Limit: 10, DryRun: true})
-		tried := newFlow(1).steady(dry, 100, 150*time.Millisecond, 20*time.Second).wait()
-		enforced := newFlow(1).steady(newBulkhead(t, bulkhead.Config{Limit: 10}), 100, 150*time.Millisecond, 20*time.Second).wait()
-		assert.Equal(t, tried.sent.Load(), tried.served.Load())
-		assert.Positive(t, enforced.rejected.Load())
-		assert.EqualValues(t, enforced.rejected.Load(), dry.Stats().WouldReject)
-		assert.Zero(t, dry.Stats().Rejected)
-	})
-	inBubble(t, "never waits, and passes a tripped circuit", func(t *testing.T) {
-		b := newBulkhead(t, bulkhead.Config{DryRun: true, MaxWait: time.Minute, Breaker: &bulkhead.BreakerConfig{}})
-		begun := time.Now()
-		tripByFailures(t, b)
-		hold(t, b, 3)
-		assert.Zero(t, time.Since(begun))
-		assert.Equal(t, 3, b.Stats().InFlight)
-		assert.EqualValues(t, 3, b.Stats().WouldReject)
-	})
-	inBubble(t, "still obeys the operator", func(t *testing.T) {
-		b := newBulkhead(t, bulkhead.Config{DryRun: true})
-		start(t.Context(), b, taking(time.Second))
-		start(t.Context(), b, taking(2*time.Second))
-		b.ForceCircuitOpen()
-		assert.Equal(t, bulkhead.ReasonCircuitOpen, rejection(t, b.Do(t.Context(), succeed)).Reason)
-		b.ResetCircuit()
-		require.NoError(t, b.SetLimit(0))
-		assert.Equal(t, bulkhead.ReasonDisabled, rejection(t, b.Do(t.Context(), succeed)).Reason)
-		require.NoError(t, b.Shutdown(t.Context()))
-		assert.EqualValues(t, 2, b.Stats().Succeeded)
-		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, b.Do(t.Context(), succeed)).Reason)
-	})
 }

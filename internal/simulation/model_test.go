@@ -1,4 +1,4 @@
-package bulkhead_test
+package simulation
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/testenv"
 )
 
 // model keeps its own books on a bulkhead under random use. Many things happen
@@ -33,7 +34,7 @@ type model struct {
 
 func TestPromisesHoldUnderRandomUse(t *testing.T) {
 	for seed := range uint64(40) {
-		inBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
+		testenv.InBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 0))
 			cfg := bulkhead.Config{Limit: 8, Timeout: 6 * time.Millisecond, Reserved: r.IntN(3), PerKey: r.IntN(4), MaxWait: millis(r, 3) * 3}
 			if seed%4 == 1 {
@@ -45,7 +46,7 @@ func TestPromisesHoldUnderRandomUse(t *testing.T) {
 			if seed%5 == 1 {
 				cfg.Adaptive = &bulkhead.AdaptiveConfig{}
 			}
-			m := &model{t: t, b: newBulkhead(t, cfg), cfg: cfg, limit: cfg.Limit, byKey: map[string]int{}}
+			m := &model{t: t, b: newBulkhead(cfg), cfg: cfg, limit: cfg.Limit, byKey: map[string]int{}}
 			var calls sync.WaitGroup
 			for range 300 {
 				for range r.IntN(6) {
@@ -65,7 +66,7 @@ func TestPromisesHoldUnderRandomUse(t *testing.T) {
 			assert.Positive(t, m.admitted*m.rejected*m.canceled, "every outcome occurred")
 			m.b.ResetCircuit()
 			m.resize(8)
-			requireAllFree(t, m.b)
+			m.checkAllFree()
 		})
 	}
 }
@@ -91,6 +92,19 @@ func (m *model) check() {
 	if m.cfg.Reserved == 0 && m.cfg.PerKey == 0 && s.Waiting > 0 {
 		require.GreaterOrEqual(m.t, s.InFlight, s.Limit, "a call waits beside a free slot")
 	}
+}
+
+// checkAllFree takes exactly the limit, which shows that no slot was lost or made up.
+func (m *model) checkAllFree() {
+	urgent, cancel := context.WithTimeout(m.b.WithPriority(context.Background(), bulkhead.Urgent), time.Millisecond)
+	defer cancel()
+	for range m.limit {
+		p, err := m.b.Acquire(urgent)
+		require.NoError(m.t, err)
+		defer p.Release(nil)
+	}
+	_, err := m.b.Acquire(urgent)
+	require.Error(m.t, err, "a call beyond the limit")
 }
 
 func (m *model) call(r *rand.Rand) {
@@ -156,7 +170,7 @@ func (m *model) work(ctx context.Context, r *rand.Rand) error {
 	case 4, 5, 6:
 		return m.nest(ctx, r)
 	}
-	return taking(millis(r, 9))(ctx)
+	return testenv.Taking(millis(r, 9))(ctx)
 }
 
 // nest borrows, at an instant when the context cannot end between the check and the call.

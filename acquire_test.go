@@ -1,0 +1,123 @@
+package bulkhead_test
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead"
+)
+
+func TestFullBulkheadRejectsWithoutRunning(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{Name: "kyc", Limit: 10})
+	permits := hold(t, b, 10)
+
+	err := b.Do(t.Context(), mustNotRun(t))
+	require.EqualError(t, err, "bulkhead kyc: at capacity (10/10)")
+	assert.Equal(t, bulkhead.RejectedError{Name: "kyc", Reason: bulkhead.ReasonFull, Limit: 10}, rejection(t, err))
+	rejection(t, b.Go(t.Context(), mustNotRun(t)))
+
+	require.NoError(t, b.SetLimit(9))
+	require.EqualError(t, b.Do(t.Context(), succeed), "bulkhead kyc: at capacity (9/9)")
+	release(permits[:2])
+	assert.Same(t, errBoom, b.Do(t.Context(), fail))
+}
+
+func TestEndedContextNeverRuns(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 100 {
+		require.Same(t, context.Canceled, b.Do(ctx, mustNotRun(t)))
+	}
+	s := b.Stats()
+	assert.Equal(t, []uint64{100, 0, 0}, []uint64{s.Canceled, s.Admitted, s.Rejected})
+}
+
+func TestDryRun(t *testing.T) {
+	inBubble(t, "admits all, and counts what enforcement rejects", func(t *testing.T) {
+		dry := newBulkhead(t, bulkhead.Config{Limit: 10, DryRun: true})
+		tried := newFlow(1).steady(dry, 100, 150*time.Millisecond, 20*time.Second).wait()
+		enforced := newFlow(1).steady(newBulkhead(t, bulkhead.Config{Limit: 10}), 100, 150*time.Millisecond, 20*time.Second).wait()
+		assert.Equal(t, tried.sent.Load(), tried.served.Load())
+		assert.Positive(t, enforced.rejected.Load())
+		assert.EqualValues(t, enforced.rejected.Load(), dry.Stats().WouldReject)
+		assert.Zero(t, dry.Stats().Rejected)
+	})
+	inBubble(t, "never waits, and passes a tripped circuit", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{DryRun: true, MaxWait: time.Minute, Breaker: &bulkhead.BreakerConfig{}})
+		begun := time.Now()
+		tripByFailures(t, b)
+		hold(t, b, 3)
+		assert.Zero(t, time.Since(begun))
+		assert.Equal(t, 3, b.Stats().InFlight)
+		assert.EqualValues(t, 3, b.Stats().WouldReject)
+	})
+	inBubble(t, "still obeys the operator", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{DryRun: true})
+		start(t.Context(), b, taking(time.Second))
+		start(t.Context(), b, taking(2*time.Second))
+		b.ForceCircuitOpen()
+		assert.Equal(t, bulkhead.ReasonCircuitOpen, rejection(t, b.Do(t.Context(), succeed)).Reason)
+		b.ResetCircuit()
+		require.NoError(t, b.SetLimit(0))
+		assert.Equal(t, bulkhead.ReasonDisabled, rejection(t, b.Do(t.Context(), succeed)).Reason)
+		require.NoError(t, b.Shutdown(t.Context()))
+		assert.EqualValues(t, 2, b.Stats().Succeeded)
+		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, b.Do(t.Context(), succeed)).Reason)
+	})
+}
+
+func TestRejectionLog(t *testing.T) {
+	reject := func(ctx context.Context, t *testing.T, b *bulkhead.Bulkhead, n int) {
+		for range n {
+			rejection(t, b.Do(ctx, succeed))
+		}
+	}
+	inBubble(t, "the first, then one a second with the suppressed count", func(t *testing.T) {
+		var logs logRecorder
+		b := newBulkhead(t, bulkhead.Config{Logger: logs.logger()})
+		hold(t, b, 1)
+		reject(t.Context(), t, b, 50)
+		time.Sleep(999 * time.Millisecond)
+		reject(t.Context(), t, b, 50)
+		require.Len(t, logs.all(), 1)
+		time.Sleep(time.Millisecond)
+		reject(t.Context(), t, b, 1)
+		require.Len(t, logs.all(), 2)
+		assert.Equal(t, slog.LevelWarn, logs.all()[0].level)
+		assert.Equal(t, map[string]string{"bulkhead": "dep", "reason": "full", "limit": "1"}, logs.all()[0].attrs)
+		assert.Equal(t, "99", logs.all()[1].attrs["suppressed"])
+	})
+	inBubble(t, "each one when critical, with the caller's context", func(t *testing.T) {
+		var logs logRecorder
+		b := newBulkhead(t, bulkhead.Config{Critical: true, Logger: logs.logger()})
+		hold(t, b, 1)
+		reject(context.WithValue(t.Context(), requestIDKey{}, "r1"), t, b, 50)
+		require.Len(t, logs.all(), 50)
+		assert.Equal(t, slog.LevelError, logs.all()[49].level)
+		assert.Equal(t, "r1", logs.all()[49].ctx.Value(requestIDKey{}))
+	})
+	t.Run("the default logger is looked up each time", func(t *testing.T) {
+		b := bulkhead.MustNew(bulkhead.Config{Name: "dep", Limit: 1, Timeout: time.Minute})
+		var logs logRecorder
+		defer slog.SetDefault(slog.Default())
+		slog.SetDefault(logs.logger())
+		hold(t, b, 1)
+		reject(t.Context(), t, b, 1)
+		assert.Len(t, logs.all(), 1)
+	})
+	t.Run("a clock that goes backwards does not silence it", func(t *testing.T) {
+		var logs logRecorder
+		b := newBulkhead(t, bulkhead.Config{Logger: logs.logger()})
+		require.NoError(t, b.SetLimit(0))
+		reject(t.Context(), t, b, 1)
+		synctest.Test(t, func(t *testing.T) { reject(t.Context(), t, b, 1) })
+		assert.Len(t, logs.all(), 2)
+	})
+}

@@ -1,0 +1,181 @@
+// Package stats counts what happens to calls, and remembers the recent past.
+// It has no timer and no goroutine: time moves when its owner calls it.
+package stats
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/histogram"
+	"github.com/bulkhead/bulkhead/internal/window"
+)
+
+// Counter names a running total.
+type Counter uint8
+
+// The counters. An admitted call ends as one of those from Succeeded to Panicked.
+const (
+	Admitted Counter = iota
+	Succeeded
+	Ignored
+	Failed // by an error
+	TimedOut
+	Panicked
+	Canceled
+	WouldReject
+	Fallbacks
+	Skipped
+	AbandonedBodies
+	numCounters
+)
+
+// Cause is what a reason for rejection says about the size of the pool.
+type Cause uint8
+
+// The causes.
+const (
+	Policy     Cause = iota // more slots would not have helped
+	PoolFull                // every slot was taken
+	NotOffered              // the work never asked for a slot
+)
+
+// maxReasons is how many reasons for rejection a Recorder can tell apart.
+const maxReasons = 12
+
+// Recorder holds the counters, and what they were over the last minute. It is
+// safe for concurrent use, and counting takes no lock.
+type Recorder struct {
+	saturation *SaturationTimer
+	causes     []Cause
+
+	mu        sync.Mutex // guards the next three fields, and reading the histograms
+	recent    window.Ring[traffic]
+	latencies window.Ring[histogram.Counts]
+	normal    normalLatency
+
+	// successes holds the latency of the calls that succeeded, which also counts
+	// them, so a success is written once. others holds that of all other calls.
+	successes, others histogram.Histogram
+	waits             histogram.Histogram
+	counts            [numCounters]atomic.Uint64
+	rejected          [maxReasons]atomic.Uint64
+}
+
+// Init starts the windows. causes has an entry for each reason for rejection.
+func (r *Recorder) Init(saturation *SaturationTimer, causes []Cause) {
+	now := clock.Now()
+	r.saturation, r.causes = saturation, causes
+	r.recent.Init(time.Minute, 60, now, traffic{})
+	r.latencies.Init(time.Minute, 2, now, histogram.Counts{})
+}
+
+// Count adds one to a counter.
+func (r *Recorder) Count(c Counter) { r.counts[c].Add(1) }
+
+// Reject counts a rejection.
+func (r *Recorder) Reject(reason int) { r.rejected[reason].Add(1) }
+
+// Rejected returns the number of rejections, for all reasons.
+func (r *Recorder) Rejected() (n uint64) {
+	for reason := range r.causes {
+		n += r.rejected[reason].Load()
+	}
+	return n
+}
+
+// Waited notes how long a call waited for a slot.
+func (r *Recorder) Waited(d time.Duration) { r.waits.Observe(max(d, 0)) }
+
+// End counts how a call ended, and how long it held its slot.
+func (r *Recorder) End(outcome Counter, took time.Duration) {
+	if outcome == Succeeded {
+		r.successes.Observe(took)
+		return
+	}
+	r.Count(outcome)
+	r.others.Observe(took)
+}
+
+// Due reports whether a new second has begun, which calls for a Tick.
+func (r *Recorder) Due(now clock.Time) bool { return r.recent.Due(now) }
+
+// Tick brings the windows up to the present.
+func (r *Recorder) Tick() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.readLocked(new(Totals))
+}
+
+// Totals is a reading of a Recorder.
+type Totals struct {
+	Counts   [numCounters]uint64
+	Rejected [maxReasons]uint64
+
+	Latency, Wait               histogram.Counts
+	LatencySeconds, WaitSeconds float64 // the sums
+
+	SaturatedTime time.Duration
+	Saturation    float64 // the share of the last minute
+}
+
+// Read fills in t.
+func (r *Recorder) Read(t *Totals) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now, total := r.readLocked(t)
+	from, base := r.recent.Oldest(now)
+	t.SaturatedTime, t.Saturation = total.fullTime, total.since(base).saturation(now.Sub(from))
+	r.saturation.settle()
+}
+
+// readLocked reads the counters into t, brings the windows up to the present,
+// and returns the running totals that the windows keep.
+func (r *Recorder) readLocked(t *Totals) (now clock.Time, total traffic) {
+	now = clock.Now()
+	successes, successSeconds := r.successes.Read()
+	others, otherSeconds := r.others.Read()
+	t.Latency, t.LatencySeconds = successes.Plus(&others), successSeconds+otherSeconds
+	t.Wait, t.WaitSeconds = r.waits.Read()
+	// Admitted is read last, so that it is never less than the sum of the outcomes.
+	for c := len(t.Counts) - 1; c >= 0; c-- {
+		t.Counts[c] = r.counts[c].Load()
+	}
+	t.Counts[Succeeded] = successes.Total()
+
+	total = traffic{
+		offered: uint32(t.Counts[Admitted]), ended: uint32(t.Latency.Total()), succeeded: uint32(t.Counts[Succeeded]),
+		crowdedOut: uint32(t.Counts[WouldReject]), busySeconds: t.LatencySeconds,
+	}
+	for reason, cause := range r.causes {
+		t.Rejected[reason] = r.rejected[reason].Load()
+		if cause != NotOffered {
+			total.offered += uint32(t.Rejected[reason])
+		}
+		if cause == PoolFull {
+			total.crowdedOut += uint32(t.Rejected[reason])
+		}
+	}
+	sample := func(at clock.Time) traffic {
+		total.fullTime, total.fullSlotSeconds = r.saturation.Read(at)
+		return total
+	}
+	if r.recent.Due(now) {
+		r.recent.Advance(now, sample)
+		r.latencies.Advance(now, func(clock.Time) histogram.Counts { return t.Latency })
+		r.normal.learn(now, total)
+	}
+	return now, sample(now)
+}
+
+// LastMinute sums up the last minute of a pool that now has limit slots.
+func (r *Recorder) LastMinute(limit int) Minute {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var t Totals
+	now, total := r.readLocked(&t)
+	_, earlier := r.latencies.Oldest(now)
+	latencies := t.Latency.Since(earlier)
+	return newMinute(&r.recent, now, total, latencies.Quantile(0.99), r.normal.mean(), limit)
+}

@@ -1,0 +1,67 @@
+package waitq
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+)
+
+func join(t *testing.T, q *Queue, class Class, key string) *Waiter {
+	t.Helper()
+	w, refusal := q.Join(&Claim{Class: class, Key: key, MaxWait: time.Second}, clock.Never, 0)
+	require.Equal(t, None, refusal)
+	return w
+}
+
+func grantNext(t *testing.T, q *Queue, want *Waiter) {
+	t.Helper()
+	require.Same(t, want, q.Next(10, 0))
+	q.Grant(want, 0)
+}
+
+func TestWaitersAreServedByClassThenArrival(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 10, Places: 10})
+	background, first, second, urgent := join(t, &q, Background, ""), join(t, &q, Normal, ""), join(t, &q, Normal, ""), join(t, &q, Urgent, "")
+	assert.Nil(t, q.Next(0, 0))
+	for _, w := range []*Waiter{urgent, first, second, background} {
+		grantNext(t, &q, w)
+	}
+	assert.Zero(t, q.Len())
+}
+
+func TestWaiterOfAFullKeyKeepsItsTurnAndBlocksNobody(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 10, Places: 100, PerKey: 1})
+	held := q.Hold("a", 0)
+	a, b, c := join(t, &q, Normal, "a"), join(t, &q, Normal, "b"), join(t, &q, Normal, "c")
+	grantNext(t, &q, b)
+	q.Release(held, 0)
+	grantNext(t, &q, a)
+	grantNext(t, &q, c)
+}
+
+func TestRaisingPerKeyServesTheParkedWaiters(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 10, Places: 100, PerKey: 1})
+	q.Hold("a", 0)
+	first, second := join(t, &q, Normal, "a"), join(t, &q, Normal, "a")
+	require.Nil(t, q.Next(9, 0))
+	q.SetRules(Rules{Limit: 10, Places: 100, PerKey: 3})
+	grantNext(t, &q, first)
+	grantNext(t, &q, second)
+}
+
+func TestGivingUpAfterAGrantKeepsTheSlot(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 10, Places: 1})
+	w := join(t, &q, Normal, "")
+	grantNext(t, &q, w)
+	q.Dismiss(w, GaveUp)
+	_, refusal := w.Result()
+	assert.Equal(t, None, refusal)
+}
