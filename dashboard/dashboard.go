@@ -13,6 +13,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,6 +21,7 @@ import (
 	"time"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/export"
 )
 
 // Handler returns a handler that shows the bulkheads, in the order given. It
@@ -30,14 +32,23 @@ import (
 // format=json or the Accept header begins with application/json. It keeps no
 // history and runs no goroutine: the charts begin when the page is opened.
 func Handler(bulkheads ...*bulkhead.Bulkhead) http.Handler {
-	if i := slices.Index(bulkheads, nil); i >= 0 {
-		panic(fmt.Sprintf("dashboard: bulkhead %d of %d is nil", i+1, len(bulkheads)))
+	if err := export.CheckNotNil(bulkheads); err != nil {
+		panic("dashboard: " + err.Error())
 	}
-	return &handler{slices.Clone(bulkheads), time.Now()}
+	return &handler{export.Fixed(bulkheads), time.Now()}
+}
+
+// HandlerFor is like [Handler], and shows the bulkheads that are in r at each
+// request. It panics if r is nil.
+func HandlerFor(r *bulkhead.Registry) http.Handler {
+	if r == nil {
+		panic("dashboard: the registry is nil")
+	}
+	return &handler{r.All(), time.Now()}
 }
 
 type handler struct {
-	bulkheads []*bulkhead.Bulkhead
+	bulkheads iter.Seq[*bulkhead.Bulkhead]
 	started   time.Time
 }
 
@@ -54,7 +65,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch format := r.URL.Query().Get("format"); {
 	case format == "json", format == "" && strings.HasPrefix(r.Header.Get("Accept"), "application/json"):
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(newReport(h.started, h.bulkheads))
+		_ = json.NewEncoder(w).Encode(newReport(h.started, slices.Collect(h.bulkheads)))
 	case format == "":
 		html, policy := page()
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")

@@ -8,17 +8,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/export/exporttest"
 )
 
+// Ten times the bulkheads should take at most ten times as long.
 func BenchmarkScrape(b *testing.B) {
-	for _, n := range []int{10, 1000} {
+	for _, n := range []int{10, 100, 1000} {
 		b.Run(fmt.Sprint("bulkheads=", n), func(b *testing.B) {
-			all := make([]*bulkhead.Bulkhead, n)
-			for i := range all {
-				all[i] = named(fmt.Sprint("dependency-", i))
-			}
-			reader, rm := newReader(all...), new(metricdata.ResourceMetrics)
+			reader, rm := newReader(exporttest.Many(n)...), new(metricdata.ResourceMetrics)
 			b.ReportAllocs()
 			for b.Loop() {
 				require.NoError(b, reader.Collect(context.Background(), rm))

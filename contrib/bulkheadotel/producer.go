@@ -9,21 +9,21 @@
 // sums and histograms are always cumulative.
 //
 // Each data point has the attribute bulkhead.name; other attributes take their
-// values from fixed sets.
+// values from fixed sets. For metrics that end up in Prometheus, this module has
+// alert rules, in alerts.yml, and a Grafana board, in grafana.json.
 package bulkheadotel
 
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/instrumentation"
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/export"
 )
 
 // ScopeName is the instrumentation scope of the metrics.
@@ -33,21 +33,11 @@ const ScopeName = "github.com/bulkhead/bulkhead/contrib/bulkheadotel"
 // [metric.WithProducer]. Readers may share it. It is an error if a bulkhead is
 // nil, or if two have the same name.
 func NewProducer(bulkheads ...*bulkhead.Bulkhead) (metric.Producer, error) {
-	p := &producer{bulkheads: slices.Clone(bulkheads), start: time.Now(), attributes: make([][]attribute.Set, len(instruments))}
-	seen := make(map[string]bool, len(bulkheads))
-	for i, b := range bulkheads {
-		if b == nil {
-			return nil, fmt.Errorf("bulkheadotel: bulkhead %d of %d is nil", i+1, len(bulkheads))
-		}
-		name := b.Stats().Name
-		if seen[name] {
-			return nil, fmt.Errorf("bulkheadotel: two bulkheads are named %q", name)
-		}
-		seen[name] = true
-		for j, inst := range instruments {
-			p.attributes[j] = append(p.attributes[j], inst.attributes(name)...)
-		}
+	if err := export.CheckNames(bulkheads); err != nil {
+		return nil, fmt.Errorf("bulkheadotel: %w", err)
 	}
+	p := &producer{export.Follow(export.Fixed(bulkheads), newSource)}
+	p.sources.Current()
 	return p, nil
 }
 
@@ -60,28 +50,41 @@ func MustNewProducer(bulkheads ...*bulkhead.Bulkhead) metric.Producer {
 	return p
 }
 
-type producer struct {
-	bulkheads  []*bulkhead.Bulkhead
-	start      time.Time
-	attributes [][]attribute.Set // for each instrument, those of its points, bulkhead by bulkhead
+// NewProducerFor returns a producer of the bulkheads that are in r at each
+// collection. The points of a removed bulkhead end with it, and one that takes
+// its name has a start time of its own. It panics if r is nil.
+func NewProducerFor(r *bulkhead.Registry) metric.Producer {
+	if r == nil {
+		panic("bulkheadotel: the registry is nil")
+	}
+	return &producer{export.Follow(r.All(), newSource)}
 }
+
+type producer struct{ sources *export.Follower[*source] }
 
 // Produce shares no slice between two results, because the SDK reuses what it is given.
 func (p *producer) Produce(context.Context) ([]metricdata.ScopeMetrics, error) {
-	if len(p.bulkheads) == 0 {
+	sources := p.sources.Current()
+	if len(sources) == 0 {
 		return nil, nil
 	}
-	c := collection{stats: make([]stats, len(p.bulkheads)), start: p.start}
-	for i, b := range p.bulkheads {
-		c.stats[i] = b.Stats()
+	readings := make([]reading, len(sources))
+	for i, s := range sources {
+		readings[i] = reading{s, s.bulkhead.Stats(), time.Now()}
 	}
-	c.now = time.Now()
 
-	metrics := make([]metricdata.Metrics, 0, len(instruments))
-	for i, inst := range instruments {
-		if data := inst.collect(&c, p.attributes[i]); data != nil {
-			metrics = append(metrics, metricdata.Metrics{Name: inst.name, Unit: inst.unit, Description: inst.description, Data: data})
+	metrics := make([]metricdata.Metrics, 0, len(export.Scalars)+len(export.Histograms))
+	for _, m := range export.Scalars {
+		collect := scalarData[int64]
+		if m.Unit == export.Seconds {
+			collect = scalarData[float64]
 		}
+		if data := collect(m, readings); data != nil {
+			metrics = append(metrics, metricdata.Metrics{Name: m.OTel, Unit: m.Unit, Description: m.Help, Data: data})
+		}
+	}
+	for _, m := range export.Histograms {
+		metrics = append(metrics, metricdata.Metrics{Name: m.OTel, Unit: export.Seconds, Description: m.Help, Data: histogramData(m, readings)})
 	}
 	return []metricdata.ScopeMetrics{{Scope: instrumentation.Scope{Name: ScopeName}, Metrics: metrics}}, nil
 }

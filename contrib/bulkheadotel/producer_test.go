@@ -1,13 +1,8 @@
 package bulkheadotel_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"log/slog"
-	"net/http"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,19 +16,10 @@ import (
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/bulkheadtest"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadotel"
-	"github.com/bulkhead/bulkhead/internal/testenv"
+	"github.com/bulkhead/bulkhead/internal/export/exporttest"
 )
 
-func TestMain(m *testing.M) {
-	slog.SetDefault(slog.New(slog.DiscardHandler))
-	testenv.Main(m)
-}
-
-func named(name string) *bulkhead.Bulkhead {
-	return bulkhead.MustNew(bulkhead.Config{Name: name, Limit: 10, Timeout: bulkhead.NoTimeout})
-}
-
-func succeed(context.Context) error { return nil }
+func TestMain(m *testing.M) { exporttest.Main(m) }
 
 func newReader(bulkheads ...*bulkhead.Bulkhead) metric.Reader {
 	reader := metric.NewManualReader(metric.WithProducer(bulkheadotel.MustNewProducer(bulkheads...)))
@@ -119,44 +105,9 @@ func describeBuckets(points []metricdata.HistogramDataPoint[float64], name strin
 	return text
 }
 
-// Each kind of call is made a different number of times, so that no two metrics can be swapped unnoticed.
 func TestEveryMetricReportsItsOwnFigure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := bulkhead.MustNew(bulkhead.Config{Name: "kyc", Limit: 9, Ceiling: 50, Timeout: 2 * time.Minute, MaxWait: time.Second, Critical: true})
-		reader, ctx := newReader(named("before"), b, named("after")), t.Context()
-		gone, cancel := context.WithCancel(ctx)
-		cancel()
-		server := bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1)
-		client := server.Client(b)
-		for n, call := range map[int]func(){
-			11: func() { _ = b.Do(ctx, func(context.Context) error { time.Sleep(250 * time.Millisecond); return nil }) },
-			5:  func() { _ = b.Do(ctx, func(context.Context) error { return errors.New("refused") }) },
-			3:  func() { _ = b.Do(ctx, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }) },
-			4:  func() { assert.Panics(t, func() { _ = b.Do(ctx, func(context.Context) error { panic("bug") }) }) },
-			7:  func() { _ = b.Do(gone, succeed) },
-			6: func() {
-				ctx, abandon := context.WithCancel(ctx)
-				req, _ := http.NewRequestWithContext(ctx, http.MethodGet, server.URL, nil)
-				_, err := client.Do(req)
-				assert.NoError(t, err)
-				abandon()
-				synctest.Wait()
-			},
-		} {
-			for range n {
-				call()
-			}
-		}
-		bulkheadtest.Saturate(t, b)
-		for range 2 {
-			_, _ = bulkhead.Call(ctx, b, func(context.Context) (int, error) { return 1, nil }, bulkhead.Value(0))
-		}
-		require.NoError(t, b.SetLimit(8))
-		var waiter sync.WaitGroup
-		defer waiter.Wait()
-		waiter.Go(func() { _ = b.Do(ctx, succeed) })
-		synctest.Wait()
-
+		reader := newReader(exporttest.Named("before"), exporttest.Used(t), exporttest.Named("after"))
 		assert.Equal(t, map[string]string{
 			"limit":            "updown {slot} 8",
 			"configured_limit": "updown {slot} 8",
@@ -166,19 +117,19 @@ func TestEveryMetricReportsItsOwnFigure(t *testing.T) {
 			"dry_run":          "gauge {bulkhead} 0",
 			"in_flight_calls":  "updown {call} 9",
 			"waiting_calls":    "updown {call} 1",
-			"circuit.state":    "updown {circuit} bulkhead.circuit.state=closed:1",
-			"saturated_time":   "counter s 2",
+			"circuit.state":    "updown {circuit} bulkhead.circuit.state=forced_open:1",
+			"saturated_time":   "counter s 1",
 			"admissions":       "counter {call} 38",
-			"rejections":       "counter {call} bulkhead.rejection.reason=wait_timeout:2",
+			"rejections":       "counter {call} bulkhead.rejection.reason=wait_timeout:1 bulkhead.rejection.reason=circuit_open:12",
 			"cancellations":    "counter {call} 7",
 			"calls": "counter {call} bulkhead.call.outcome=success:11 bulkhead.call.outcome=error:5" +
 				" bulkhead.call.outcome=timeout:3 bulkhead.call.outcome=panic:4 bulkhead.call.outcome=ignored:6",
 			"dry_run_rejections": "counter {call} 0",
-			"fallbacks":          "counter {call} 2",
+			"fallbacks":          "counter {call} 12",
 			"skips":              "counter {call} 0",
 			"abandoned_bodies":   "counter {body} 6",
 			"call.duration":      "histogram s count:29 sum:362.75 0.0001:15 0.25:11 over:3",
-			"wait.duration":      "histogram s count:2 sum:2 1:2",
+			"wait.duration":      "histogram s count:1 sum:1 1:1",
 		}, describe(collect(t, reader), "kyc"))
 	})
 }
@@ -188,10 +139,10 @@ func TestDryRunSkipsAndCircuitAreReportedUnderAnyName(t *testing.T) {
 	b := bulkhead.MustNew(bulkhead.Config{Name: name, Limit: 1, Timeout: time.Hour, DryRun: true})
 	bulkheadtest.Saturate(t, b)
 	for range 3 {
-		require.NoError(t, b.Do(t.Context(), succeed))
+		require.NoError(t, b.Do(t.Context(), exporttest.Succeed))
 	}
 	bulkheadtest.Trip(t, b)
-	require.NoError(t, b.DoOrSkip(t.Context(), succeed))
+	require.NoError(t, b.DoOrSkip(t.Context(), exporttest.Succeed))
 	assert.Subset(t, describe(collect(t, newReader(b)), name), map[string]string{
 		"dry_run":            "gauge {bulkhead} 1",
 		"dry_run_rejections": "counter {call} 3",
@@ -202,7 +153,7 @@ func TestDryRunSkipsAndCircuitAreReportedUnderAnyName(t *testing.T) {
 }
 
 func TestWhatIsAbsentIsNotExported(t *testing.T) {
-	metrics := collect(t, newReader(named("plain")))
+	metrics := collect(t, newReader(exporttest.Named("plain")))
 	assert.NotContains(t, metrics, "ceiling")
 	assert.NotContains(t, metrics, "timeout")
 
@@ -213,12 +164,12 @@ func TestWhatIsAbsentIsNotExported(t *testing.T) {
 
 func TestDataIsCumulativeEvenIfTheReaderPrefersDeltas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, start := named("kyc"), time.Now()
+		b, start := exporttest.Named("kyc"), time.Now()
 		reader := metric.NewManualReader(metric.WithProducer(bulkheadotel.MustNewProducer(b)),
 			metric.WithTemporalitySelector(metric.DeltaTemporalitySelector))
 		metric.NewMeterProvider(metric.WithReader(reader))
 		for calls := 1; calls <= 2; calls++ {
-			require.NoError(t, b.Do(t.Context(), succeed))
+			require.NoError(t, b.Do(t.Context(), exporttest.Succeed))
 			time.Sleep(time.Minute)
 			metrics := collect(t, reader)
 			sum, durations := metrics["admissions"].Data.(metricdata.Sum[int64]), metrics["call.duration"].Data.(metricdata.Histogram[float64])
@@ -234,7 +185,7 @@ func TestDataIsCumulativeEvenIfTheReaderPrefersDeltas(t *testing.T) {
 
 // The SDK writes its own instruments into whatever the last collection left behind.
 func TestAReaderMayOverwriteWhatItWasGiven(t *testing.T) {
-	reader := newReader(named("kyc"))
+	reader := newReader(exporttest.Named("kyc"))
 	first := collect(t, reader)["call.duration"].Data.(metricdata.Histogram[float64]).DataPoints[0]
 	first.Bounds[0], first.BucketCounts[0] = 42, 42
 	second := collect(t, reader)["call.duration"].Data.(metricdata.Histogram[float64]).DataPoints[0]
@@ -243,9 +194,9 @@ func TestAReaderMayOverwriteWhatItWasGiven(t *testing.T) {
 }
 
 func TestBadInputIsNamed(t *testing.T) {
-	kyc := named("kyc")
+	kyc := exporttest.Named("kyc")
 	for want, bulkheads := range map[string][]*bulkhead.Bulkhead{
-		`bulkheadotel: two bulkheads are named "kyc"`: {kyc, named("mail"), named("kyc")},
+		`bulkheadotel: two bulkheads are named "kyc"`: {kyc, exporttest.Named("mail"), exporttest.Named("kyc")},
 		"bulkheadotel: bulkhead 2 of 2 is nil":        {kyc, nil},
 	} {
 		_, err := bulkheadotel.NewProducer(bulkheads...)

@@ -15,19 +15,13 @@ import (
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadprom"
+	"github.com/bulkhead/bulkhead/internal/export/exporttest"
 )
-
-func many(n int) (all []*bulkhead.Bulkhead) {
-	for i := range n {
-		all = append(all, named(fmt.Sprint("dependency-", i)))
-	}
-	return all
-}
 
 // collect returns this package's part of a scrape: what a registry asks of it.
 func collect(bulkheads ...*bulkhead.Bulkhead) func() {
 	c := bulkheadprom.NewCollector(bulkheads...)
-	ch, out := make(chan prometheus.Metric, 50*len(bulkheads)), new(dto.Metric)
+	ch, out := make(chan prometheus.Metric, 100*len(bulkheads)), new(dto.Metric)
 	return func() {
 		for c.Collect(ch); len(ch) > 0; {
 			_ = (<-ch).Write(out)
@@ -35,10 +29,11 @@ func collect(bulkheads ...*bulkhead.Bulkhead) func() {
 	}
 }
 
+// Ten times the bulkheads should take at most ten times as long.
 func BenchmarkScrape(b *testing.B) {
-	for _, n := range []int{10, 1000} {
+	for _, n := range []int{10, 100, 1000} {
 		b.Run(fmt.Sprintf("bulkheads=%d/collector", n), func(b *testing.B) {
-			scrape := collect(many(n)...)
+			scrape := collect(exporttest.Many(n)...)
 			b.ReportAllocs()
 			for b.Loop() {
 				scrape()
@@ -46,7 +41,7 @@ func BenchmarkScrape(b *testing.B) {
 		})
 		// This one adds the registry's checks and the text format.
 		b.Run(fmt.Sprintf("bulkheads=%d/handler", n), func(b *testing.B) {
-			h := promhttp.HandlerFor(registry(b, many(n)...), promhttp.HandlerOpts{})
+			h := promhttp.HandlerFor(registry(b, exporttest.Many(n)...), promhttp.HandlerOpts{})
 			req := httptest.NewRequest(http.MethodGet, "/metrics", nil)
 			b.ReportAllocs()
 			for b.Loop() {
@@ -59,15 +54,15 @@ func BenchmarkScrape(b *testing.B) {
 // BenchmarkCallWhileScraping scrapes without a pause. Scraping another bulkhead
 // costs the same CPU and garbage, so the gap to that case is the contention.
 func BenchmarkCallWhileScraping(b *testing.B) {
-	called := named("called")
+	called := exporttest.Named("called")
 	refused := errors.New("refused")
 	for _, tc := range []struct {
 		name    string
 		scraped *bulkhead.Bulkhead
 		err     error
 	}{
-		{"success/scraped=none", nil, nil}, {"success/scraped=other", named("other"), nil}, {"success/scraped=same", called, nil},
-		{"failure/scraped=none", nil, refused}, {"failure/scraped=other", named("other"), refused}, {"failure/scraped=same", called, refused},
+		{"success/scraped=none", nil, nil}, {"success/scraped=other", exporttest.Named("other"), nil}, {"success/scraped=same", called, nil},
+		{"failure/scraped=none", nil, refused}, {"failure/scraped=other", exporttest.Named("other"), refused}, {"failure/scraped=same", called, refused},
 	} {
 		b.Run(tc.name, func(b *testing.B) {
 			ctx, stop := context.WithCancel(context.Background())

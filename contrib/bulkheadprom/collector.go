@@ -4,16 +4,18 @@
 //
 // The collector reads [bulkhead.Bulkhead.Stats] when it is scraped, so it adds
 // nothing to a call. Each series has the label bulkhead, with the name; other
-// labels take their values from fixed sets. The file alerts.yml in this module
-// has alert rules for these metrics.
+// labels take their values from fixed sets. This module also has alert rules
+// for these metrics, in alerts.yml, and a Grafana board, in grafana.json.
 package bulkheadprom
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/export"
 )
 
 // NewCollector returns a collector of the bulkheads' metrics. A registry takes
@@ -22,73 +24,97 @@ import (
 // Registering it fails if a bulkhead is nil, or has the same name as another in
 // this collector or in one that is already registered.
 func NewCollector(bulkheads ...*bulkhead.Bulkhead) prometheus.Collector {
-	c := &collector{sources: make([]source, len(bulkheads))}
-	seen := make(map[string]bool, len(bulkheads))
-	for i, b := range bulkheads {
-		if b == nil {
-			return invalid(fmt.Errorf("bulkheadprom: bulkhead %d of %d is nil", i+1, len(bulkheads)))
-		}
-		name := b.Stats().Name
-		if seen[name] {
-			return invalid(fmt.Errorf("bulkheadprom: two bulkheads are named %q", name))
-		}
-		seen[name] = true
-		c.sources[i] = newSource(b, name)
+	if err := export.CheckNames(bulkheads); err != nil {
+		return invalid(fmt.Errorf("bulkheadprom: %w", err))
 	}
-	return c
+	return &fixedCollector{collector{export.Follow(export.Fixed(bulkheads), newSource)}}
 }
 
-type collector struct{ sources []source }
+// NewCollectorFor returns a collector of the bulkheads that are in r at each
+// scrape. The series of a removed bulkhead end with it.
+//
+// Its series cannot be known beforehand, so it is an unchecked collector: it
+// cannot be unregistered, and a name that another collector exports too is an
+// error of the scrape. Registering it fails if r is nil.
+func NewCollectorFor(r *bulkhead.Registry) prometheus.Collector {
+	if r == nil {
+		return invalid(errors.New("bulkheadprom: the registry is nil"))
+	}
+	return &collector{export.Follow(r.All(), newSource)}
+}
+
+// collector describes nothing, which tells a registry that its series may change.
+type collector struct{ sources *export.Follower[*source] }
+
+// fixedCollector has the same bulkheads for good, so a registry can check its series.
+type fixedCollector struct{ collector }
 
 // source is a bulkhead and a descriptor for each of its series. Every label is
 // a constant one: that is how a registry tells that two collectors share a name,
 // and it leaves no labels to build during a scrape.
 type source struct {
 	bulkhead   *bulkhead.Bulkhead
-	scalars    []*prometheus.Desc // in step with the package's scalars
-	histograms []*prometheus.Desc // likewise
+	scalars    []series
+	histograms []*prometheus.Desc // in step with export.Histograms
 }
 
-func newSource(b *bulkhead.Bulkhead, name string) source {
-	s := source{bulkhead: b}
-	for _, m := range scalars {
-		s.scalars = append(s.scalars, m.desc(name))
+type series struct {
+	desc   *prometheus.Desc
+	metric *export.Scalar
+	value  int // the index of its label's value
+}
+
+func newSource(b *bulkhead.Bulkhead) *source {
+	s, name := &source{bulkhead: b}, b.Stats().Name
+	byName := prometheus.Labels{export.NameLabel.Prom: name}
+	for i := range export.Scalars {
+		m := &export.Scalars[i]
+		if m.Label == nil {
+			s.scalars = append(s.scalars, series{prometheus.NewDesc(m.Prom, m.Help, nil, byName), m, 0})
+			continue
+		}
+		for j, value := range m.Label.Values {
+			labels := prometheus.Labels{export.NameLabel.Prom: name, m.Label.Prom: value}
+			s.scalars = append(s.scalars, series{prometheus.NewDesc(m.Prom, m.Help, nil, labels), m, j})
+		}
 	}
-	for _, m := range histograms {
-		s.histograms = append(s.histograms, m.desc(name))
+	for _, m := range export.Histograms {
+		s.histograms = append(s.histograms, prometheus.NewDesc(m.Prom, m.Help, nil, byName))
 	}
 	return s
 }
 
-func (c *collector) Describe(ch chan<- *prometheus.Desc) {
-	for _, s := range c.sources {
-		for _, d := range s.scalars {
-			ch <- d
+func (*collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c *fixedCollector) Describe(ch chan<- *prometheus.Desc) {
+	for _, s := range c.sources.Current() {
+		for _, one := range s.scalars {
+			ch <- one.desc
 		}
-		for _, d := range s.histograms {
-			ch <- d
+		for _, desc := range s.histograms {
+			ch <- desc
 		}
 	}
 }
 
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
-	for _, s := range c.sources {
+	for _, s := range c.sources.Current() {
 		// The registry keeps pointers into both, so they are new for each scrape.
-		snap, samples := &snapshot{stats: s.bulkhead.Stats()}, make([]scalarSample, len(scalars))
-		for i, m := range scalars {
-			if v := m.read(&snap.stats); v > 0 || !m.optional {
-				ch <- samples[i].set(s.scalars[i], m.kind, v)
+		snap, samples := &snapshot{stats: s.bulkhead.Stats()}, make([]scalarSample, len(s.scalars))
+		for i, one := range s.scalars {
+			if v := one.metric.Read(&snap.stats, one.value); v != export.Absent {
+				ch <- samples[i].set(one.desc, one.metric.Kind, v)
 			}
 		}
-		for i, m := range histograms {
-			ch <- snap.histograms[i].set(s.histograms[i], m.read(&snap.stats))
+		for i, m := range export.Histograms {
+			ch <- snap.histograms[i].set(s.histograms[i], m.Read(&snap.stats))
 		}
 	}
 }
 
 type snapshot struct {
 	stats      bulkhead.Stats
-	histograms [len(histograms)]histogramSample
+	histograms [len(export.Histograms)]histogramSample
 }
 
 // invalid returns a collector that no registry accepts, which is how

@@ -5,6 +5,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/export"
 )
 
 // The samples here do the work of prometheus.NewConstMetric and NewConstHistogram.
@@ -13,13 +14,13 @@ import (
 
 type scalarSample struct {
 	desc    *prometheus.Desc
-	kind    prometheus.ValueType
+	kind    export.Kind
 	value   float64
 	counter dto.Counter
 	gauge   dto.Gauge
 }
 
-func (s *scalarSample) set(desc *prometheus.Desc, kind prometheus.ValueType, value float64) prometheus.Metric {
+func (s *scalarSample) set(desc *prometheus.Desc, kind export.Kind, value float64) prometheus.Metric {
 	s.desc, s.kind, s.value = desc, kind, value
 	s.counter.Value, s.gauge.Value = &s.value, &s.value
 	return s
@@ -29,7 +30,7 @@ func (s *scalarSample) Desc() *prometheus.Desc { return s.desc }
 
 func (s *scalarSample) Write(out *dto.Metric) error {
 	out.Label = prometheus.MakeLabelPairs(s.desc, nil)
-	if s.kind == prometheus.CounterValue {
+	if s.kind == export.Counter {
 		out.Counter = &s.counter
 	} else {
 		out.Gauge = &s.gauge

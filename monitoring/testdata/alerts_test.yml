@@ -1,5 +1,6 @@
 rule_files:
-  - ../alerts.yml
+  - ../../contrib/bulkheadprom/alerts.yml
+  - ../../contrib/bulkheadotel/alerts.yml
 evaluation_interval: 1m
 tests:
   - name: only lasting saturation alerts
@@ -70,11 +71,11 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a, bulkhead: kyc }
             exp_annotations:
-              summary: The circuit of bulkhead kyc is open.
+              summary: A circuit of bulkhead kyc is open.
               description: &circuit The log has a "circuit state changed" record with the cause. A forced circuit stays open until ResetCircuit.
           - exp_labels: { severity: warning, instance: a, bulkhead: forced }
             exp_annotations:
-              summary: The circuit of bulkhead forced is open.
+              summary: A circuit of bulkhead forced is open.
               description: *circuit
       - { alertname: BulkheadCircuitOpen, eval_time: 14m }
 
@@ -95,3 +96,75 @@ tests:
               summary: Callers of bulkhead kyc leave response bodies open.
               description: Each holds a slot until its context ends. Look for a missing resp.Body.Close().
       - { alertname: BulkheadAbandonedBodies, eval_time: 21m }
+
+  - name: failures page soon on a critical bulkhead, and warn later on others
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_calls_total{bulkhead="payments", outcome="success"}', values: 0+60x10 600+0x19 }
+      - { series: 'bulkhead_calls_total{bulkhead="payments", outcome="timeout"}', values: 0+0x10 60+60x19 }
+      - { series: 'bulkhead_calls_total{bulkhead="payments", outcome="ignored"}', values: 0+600x30 }
+      - { series: 'bulkhead_calls_total{bulkhead="rare", outcome="error"}', values: 0+0x11 1+0x18 }
+      - { series: 'bulkhead_calls_total{bulkhead="flaky", outcome="success"}', values: 0+60x30 }
+      - { series: 'bulkhead_calls_total{bulkhead="flaky", outcome="error"}', values: 0+6x30 }
+      - { series: 'bulkhead_calls_total{bulkhead="unused", outcome="error"}', values: 9+0x30 }
+      - { series: 'bulkhead_calls_total{bulkhead="mail", outcome="error"}', values: 0+0x10 4+4x19 }
+      - { series: 'bulkhead_critical{bulkhead="payments"}', values: 1+0x30 }
+      - { series: 'bulkhead_critical{bulkhead="rare"}', values: 1+0x30 }
+      - { series: 'bulkhead_critical{bulkhead="flaky"}', values: 1+0x30 }
+      - { series: 'bulkhead_critical{bulkhead="unused"}', values: 1+0x30 }
+      - { series: 'bulkhead_critical{bulkhead="mail"}', values: 0+0x30 }
+    alert_rule_test:
+      - { alertname: BulkheadCriticalFailures, eval_time: 11m }
+      - alertname: BulkheadCriticalFailures
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { severity: critical, bulkhead: payments }
+            exp_annotations:
+              summary: On critical bulkhead payments, 100% of calls fail or time out.
+              description: &failures The dependency is down or slower than the timeout. More slots will not help.
+      - { alertname: BulkheadFailures, eval_time: 20m }
+      - alertname: BulkheadFailures
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, bulkhead: mail }
+            exp_annotations:
+              summary: On bulkhead mail, 100% of calls fail or time out.
+              description: *failures
+
+  - name: slots that stay overdue alert, and a call that ends a little late does not
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_overdue_calls{bulkhead="kyc"}', values: 0 3+0x9 0+0x5 }
+      - { series: 'bulkhead_overdue_calls{bulkhead="late"}', values: 0 0 1 1 0+0x12 }
+    alert_rule_test:
+      - alertname: BulkheadOverdueCalls
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, bulkhead: kyc }
+            exp_annotations:
+              summary: Bulkhead kyc has calls that hold a slot past their timeout, 3 now.
+              description: Their code ignores its context, or a permit was never released. The dashboard and the log name them.
+      - { alertname: BulkheadOverdueCalls, eval_time: 12m }
+
+  - name: lasting rejections of a key or for want of a quota alert, and a burst does not
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_rejections_total{bulkhead="hooks", reason="key_full"}', values: 0+5x20 }
+      - { series: 'bulkhead_rejections_total{bulkhead="burst", reason="key_full"}', values: 0+0x8 900+0x11 }
+      - { series: 'bulkhead_rejections_total{bulkhead="bank", reason="no_quota"}', values: 0+5x20 }
+      - { series: 'bulkhead_rejections_total{bulkhead="starting", reason="no_quota"}', values: 0+0x10 40+0x9 }
+    alert_rule_test:
+      - alertname: BulkheadKeyRejections
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, bulkhead: hooks }
+            exp_annotations:
+              summary: Bulkhead hooks keeps rejecting calls of a key that has used its share.
+              description: One tenant or host is slow or busy. If it needs more, raise PerKey.
+      - alertname: BulkheadNoQuota
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, bulkhead: bank }
+            exp_annotations:
+              summary: Bulkhead bank has no share of its fleet's ceiling, and rejects every call.
+              description: Check that this replica reaches Redis, and that the total is enough for all replicas.
