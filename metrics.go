@@ -91,6 +91,19 @@ func (b *Bulkhead) Stats() Stats {
 	return s
 }
 
+func init() {
+	stats.ReadPast = func(bulkhead any, p *stats.Past) {
+		b := bulkhead.(*Bulkhead)
+		b.stats.ReadPast(p)
+		p.ShutDown = b.sem.isShutDown()
+	}
+}
+
+// blocked reports whether calls are refused whatever the load.
+func (b *Bulkhead) blocked() bool {
+	return CircuitState(b.breaker.Current().State()) != CircuitClosed || b.sem.currentLimit() == 0 || b.sem.isShutDown()
+}
+
 func newHistogram(counts *histogram.Counts, seconds float64) Histogram {
 	h := Histogram{Count: counts.Total(), Sum: seconds}
 	h.Bounds, h.Counts = counts.Coarse()

@@ -26,7 +26,7 @@ func newSource(b *bulkhead.Bulkhead) *source {
 			attributes[label] = append(attributes[label], attribute.NewSet(name, attribute.String(label.OTel, value)))
 		}
 	}
-	return &source{b, time.Now(), attributes}
+	return &source{b, export.Created(b), attributes}
 }
 
 // reading is a source's part of one collection.

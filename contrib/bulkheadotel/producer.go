@@ -36,9 +36,7 @@ func NewProducer(bulkheads ...*bulkhead.Bulkhead) (metric.Producer, error) {
 	if err := export.CheckNames(bulkheads); err != nil {
 		return nil, fmt.Errorf("bulkheadotel: %w", err)
 	}
-	p := &producer{export.Follow(export.Fixed(bulkheads), newSource)}
-	p.sources.Current()
-	return p, nil
+	return &producer{export.Follow(export.Fixed(bulkheads), newSource)}, nil
 }
 
 // MustNewProducer is like [NewProducer] but panics on an error.

@@ -204,3 +204,30 @@ func TestBadInputIsNamed(t *testing.T) {
 		assert.PanicsWithError(t, want, func() { bulkheadotel.MustNewProducer(bulkheads...) })
 	}
 }
+
+func TestAProducerFollowsARegistryWithEachBulkheadsOwnStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r bulkhead.Registry
+		began := time.Now()
+		r.MustNew(exporttest.Plain("early"))
+		time.Sleep(time.Minute)
+		reader := metric.NewManualReader(metric.WithProducer(bulkheadotel.NewProducerFor(&r)))
+		metric.NewMeterProvider(metric.WithReader(reader))
+		aMinuteLater := func() (points []string) {
+			time.Sleep(time.Minute)
+			for _, p := range collect(t, reader)["admissions"].Data.(metricdata.Sum[int64]).DataPoints {
+				name, _ := p.Attributes.Value("bulkhead.name")
+				points = append(points, fmt.Sprint(name.AsString(), " ", p.Value, " since ", p.StartTime.Sub(began)))
+			}
+			return points
+		}
+
+		require.NoError(t, r.MustNew(exporttest.Plain("kyc")).Do(t.Context(), exporttest.Succeed))
+		assert.Equal(t, []string{"early 0 since 0s", "kyc 1 since 1m0s"}, aMinuteLater())
+		r.Remove("early")
+		r.Remove("kyc")
+		r.MustNew(exporttest.Plain("kyc"))
+		assert.Equal(t, []string{"kyc 0 since 2m0s"}, aMinuteLater())
+	})
+	assert.PanicsWithValue(t, "bulkheadotel: the registry is nil", func() { bulkheadotel.NewProducerFor(nil) })
+}

@@ -13,6 +13,7 @@ import (
 	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/internal/export"
@@ -54,6 +55,7 @@ type fixedCollector struct{ collector }
 // and it leaves no labels to build during a scrape.
 type source struct {
 	bulkhead   *bulkhead.Bulkhead
+	created    *timestamppb.Timestamp
 	scalars    []series
 	histograms []*prometheus.Desc // in step with export.Histograms
 }
@@ -65,7 +67,7 @@ type series struct {
 }
 
 func newSource(b *bulkhead.Bulkhead) *source {
-	s, name := &source{bulkhead: b}, b.Stats().Name
+	s, name := &source{bulkhead: b, created: timestamppb.New(export.Created(b))}, b.Stats().Name
 	byName := prometheus.Labels{export.NameLabel.Prom: name}
 	for i := range export.Scalars {
 		m := &export.Scalars[i]
@@ -103,11 +105,11 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		snap, samples := &snapshot{stats: s.bulkhead.Stats()}, make([]scalarSample, len(s.scalars))
 		for i, one := range s.scalars {
 			if v := one.metric.Read(&snap.stats, one.value); v != export.Absent {
-				ch <- samples[i].set(one.desc, one.metric.Kind, v)
+				ch <- samples[i].set(one.desc, one.metric.Kind, v, s.created)
 			}
 		}
 		for i, m := range export.Histograms {
-			ch <- snap.histograms[i].set(s.histograms[i], m.Read(&snap.stats))
+			ch <- snap.histograms[i].set(s.histograms[i], m.Read(&snap.stats), s.created)
 		}
 	}
 }

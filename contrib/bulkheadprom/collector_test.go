@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	dto "github.com/prometheus/client_model/go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -165,4 +166,19 @@ bulkhead_admissions_total{bulkhead="fixed"} 0
 	expect("")
 
 	assert.ErrorContains(t, reg.Register(bulkheadprom.NewCollectorFor(nil)), "the registry is nil")
+}
+
+func TestCountersSayWhenTheirBulkheadWasMade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, made := exporttest.Named("kyc"), time.Now().UTC()
+		time.Sleep(time.Minute)
+		families, err := registry(t, b).Gather()
+		require.NoError(t, err)
+		byName := map[string]*dto.Metric{}
+		for _, f := range families {
+			byName[f.GetName()] = f.Metric[0]
+		}
+		assert.Equal(t, made, byName["bulkhead_admissions_total"].Counter.CreatedTimestamp.AsTime())
+		assert.Equal(t, made, byName["bulkhead_call_duration_seconds"].Histogram.CreatedTimestamp.AsTime())
+	})
 }

@@ -3,6 +3,7 @@ package bulkheadprom
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/internal/export"
@@ -20,9 +21,10 @@ type scalarSample struct {
 	gauge   dto.Gauge
 }
 
-func (s *scalarSample) set(desc *prometheus.Desc, kind export.Kind, value float64) prometheus.Metric {
+func (s *scalarSample) set(desc *prometheus.Desc, kind export.Kind, value float64, created *timestamppb.Timestamp) prometheus.Metric {
 	s.desc, s.kind, s.value = desc, kind, value
 	s.counter.Value, s.gauge.Value = &s.value, &s.value
+	s.counter.CreatedTimestamp = created
 	return s
 }
 
@@ -52,7 +54,7 @@ type histogramSample struct {
 }
 
 // set keeps pointers into h.
-func (s *histogramSample) set(desc *prometheus.Desc, h *bulkhead.Histogram) prometheus.Metric {
+func (s *histogramSample) set(desc *prometheus.Desc, h *bulkhead.Histogram, created *timestamppb.Timestamp) prometheus.Metric {
 	var total uint64
 	for i := range s.buckets {
 		total += h.Counts[i]
@@ -61,7 +63,7 @@ func (s *histogramSample) set(desc *prometheus.Desc, h *bulkhead.Histogram) prom
 		b.message.UpperBound, b.message.CumulativeCount = &b.bound, &b.count
 		s.pointers[i] = &b.message
 	}
-	s.desc = desc
+	s.desc, s.message.CreatedTimestamp = desc, created
 	s.message.SampleCount, s.message.SampleSum, s.message.Bucket = &h.Count, &h.Sum, s.pointers[:]
 	return s
 }

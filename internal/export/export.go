@@ -1,5 +1,5 @@
 // Package export is what the dashboard and the exporters share: which bulkheads
-// to show, and the table of metrics. It reads a bulkhead as any user would.
+// to show, and the table of metrics.
 package export
 
 import (
@@ -7,8 +7,10 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
 // CheckNotNil returns an error that says which bulkhead is nil, if one is.
@@ -33,6 +35,13 @@ func CheckNames(bulkheads []*bulkhead.Bulkhead) error {
 		seen[name] = true
 	}
 	return nil
+}
+
+// Created returns when b was made, which is when its counters were 0.
+func Created(b *bulkhead.Bulkhead) time.Time {
+	var past stats.Past
+	stats.ReadPast(b, &past)
+	return past.Created
 }
 
 // Fixed returns a list that later changes to the slice do not affect.

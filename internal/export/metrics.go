@@ -6,7 +6,7 @@ import (
 	"github.com/bulkhead/bulkhead"
 )
 
-type stats = bulkhead.Stats
+type snapshot = bulkhead.Stats
 
 // A Name is what Prometheus and OpenTelemetry each call one thing.
 type Name struct{ Prom, OTel string }
@@ -24,7 +24,7 @@ type Label struct {
 
 // The labels.
 var (
-	Reason  = &Label{Name{"reason", "bulkhead.rejection.reason"}, valuesBelow(bulkhead.Reason(len(stats{}.RejectedBy)))}
+	Reason  = &Label{Name{"reason", "bulkhead.rejection.reason"}, valuesBelow(bulkhead.Reason(len(snapshot{}.RejectedBy)))}
 	State   = &Label{Name{"state", "bulkhead.circuit.state"}, valuesBelow(bulkhead.CircuitForcedOpen + 1)}
 	Outcome = &Label{Name{"outcome", "bulkhead.call.outcome"}, []string{"success", "error", "timeout", "panic", "ignored"}}
 
@@ -61,7 +61,7 @@ type Scalar struct {
 	Unit, Help string
 	Label      *Label // nil if there is none
 	// Read takes the index of the label's value. It returns Absent for a setting that was not made.
-	Read func(s *stats, value int) float64
+	Read func(s *snapshot, value int) float64
 }
 
 // Absent is the value of a series that is left out.
@@ -71,59 +71,59 @@ const Absent = -1
 type Histogram struct {
 	Name
 	Help string
-	Read func(*stats) *bulkhead.Histogram
+	Read func(*snapshot) *bulkhead.Histogram
 }
 
 // Scalars and Histograms are all the metrics.
 var (
 	Scalars = []Scalar{
 		scalar(Amount, "limit", "limit", "{slot}", "Slots in force.",
-			func(s *stats) int { return s.Limit }),
+			func(s *snapshot) int { return s.Limit }),
 		scalar(Amount, "configured_limit", "configured_limit", "{slot}", "Slots before an adaptive limit or a quota lowers them.",
-			func(s *stats) int { return s.ConfiguredLimit }),
+			func(s *snapshot) int { return s.ConfiguredLimit }),
 		scalar(Amount, "ceiling", "ceiling", "{slot}", "The most slots that this process may ever hold.",
-			func(s *stats) int { return ifSet(s.Ceiling) }),
+			func(s *snapshot) int { return ifSet(s.Ceiling) }),
 		scalar(Gauge, "timeout_seconds", "timeout", Seconds, "How long an admitted call may run.",
-			func(s *stats) float64 { return ifSet(s.Timeout.Seconds()) }),
+			func(s *snapshot) float64 { return ifSet(s.Timeout.Seconds()) }),
 		scalar(Gauge, "critical", "critical", "{bulkhead}", "1 if the bulkhead is critical.",
-			func(s *stats) int { return oneIf(s.Critical) }),
+			func(s *snapshot) int { return oneIf(s.Critical) }),
 		scalar(Gauge, "dry_run", "dry_run", "{bulkhead}", "1 if the bulkhead admits the calls that it would reject.",
-			func(s *stats) int { return oneIf(s.DryRun) }),
+			func(s *snapshot) int { return oneIf(s.DryRun) }),
 		scalar(Amount, "in_flight_calls", "in_flight_calls", "{call}", "Calls that are running.",
-			func(s *stats) int { return s.InFlight }),
+			func(s *snapshot) int { return s.InFlight }),
 		scalar(Amount, "waiting_calls", "waiting_calls", "{call}", "Calls that are waiting for a slot.",
-			func(s *stats) int { return s.Waiting }),
+			func(s *snapshot) int { return s.Waiting }),
 		split(Amount, "circuit_state", "circuit.state", "{circuit}", "1 for the state that the circuit is in, and 0 for the others.",
-			State, func(s *stats, state int) int { return oneIf(int(s.Circuit) == state) }),
+			State, func(s *snapshot, state int) int { return oneIf(int(s.Circuit) == state) }),
 
 		scalar(Counter, "saturated_seconds_total", "saturated_time", Seconds, "Time with every slot taken. Its rate is the share of time at capacity.",
-			func(s *stats) float64 { return s.SaturatedTime.Seconds() }),
+			func(s *snapshot) float64 { return s.SaturatedTime.Seconds() }),
 		scalar(Counter, "admissions_total", "admissions", "{call}", "Calls that were admitted.",
-			func(s *stats) uint64 { return s.Admitted }),
+			func(s *snapshot) uint64 { return s.Admitted }),
 		split(Counter, "rejections_total", "rejections", "{call}", "Calls that were turned away, by reason.",
-			Reason, func(s *stats, reason int) uint64 { return s.RejectedBy[reason] }),
+			Reason, func(s *snapshot, reason int) uint64 { return s.RejectedBy[reason] }),
 		scalar(Counter, "cancellations_total", "cancellations", "{call}", "Calls whose context ended before admission.",
-			func(s *stats) uint64 { return s.Canceled }),
+			func(s *snapshot) uint64 { return s.Canceled }),
 		split(Counter, "calls_total", "calls", "{call}", "Admitted calls that have ended, by outcome.",
-			Outcome, func(s *stats, outcome int) uint64 {
+			Outcome, func(s *snapshot, outcome int) uint64 {
 				// Stats counts timeouts and panics inside Failed. Here they are apart, so that the outcomes add up.
 				return [...]uint64{s.Succeeded, s.Failed - s.TimedOut - s.Panicked, s.TimedOut, s.Panicked, s.Ignored}[outcome]
 			}),
 		scalar(Counter, "dry_run_rejections_total", "dry_run_rejections", "{call}", "Calls that only a dry run let in.",
-			func(s *stats) uint64 { return s.WouldReject }),
+			func(s *snapshot) uint64 { return s.WouldReject }),
 		scalar(Counter, "fallbacks_total", "fallbacks", "{call}", "Calls that went to their fallbacks.",
-			func(s *stats) uint64 { return s.Fallbacks }),
+			func(s *snapshot) uint64 { return s.Fallbacks }),
 		scalar(Counter, "skips_total", "skips", "{call}", "Rejections that DoOrSkip swallowed.",
-			func(s *stats) uint64 { return s.Skipped }),
+			func(s *snapshot) uint64 { return s.Skipped }),
 		scalar(Counter, "abandoned_bodies_total", "abandoned_bodies", "{body}", "Response bodies left open until their context ended.",
-			func(s *stats) uint64 { return s.AbandonedBodies }),
+			func(s *snapshot) uint64 { return s.AbandonedBodies }),
 	}
 
 	Histograms = [...]Histogram{
 		{prefixed("call_duration_seconds", "call.duration"), "How long calls held a slot.",
-			func(s *stats) *bulkhead.Histogram { return &s.Latency }},
+			func(s *snapshot) *bulkhead.Histogram { return &s.Latency }},
 		{prefixed("wait_duration_seconds", "wait.duration"), "How long calls waited for a slot, of those that had to.",
-			func(s *stats) *bulkhead.Histogram { return &s.Wait }},
+			func(s *snapshot) *bulkhead.Histogram { return &s.Wait }},
 	}
 )
 
@@ -131,12 +131,12 @@ type number interface{ int | uint64 | float64 }
 
 func prefixed(prom, otel string) Name { return Name{"bulkhead_" + prom, "bulkhead." + otel} }
 
-func scalar[N number](kind Kind, prom, otel, unit, help string, read func(*stats) N) Scalar {
-	return split(kind, prom, otel, unit, help, nil, func(s *stats, _ int) N { return read(s) })
+func scalar[N number](kind Kind, prom, otel, unit, help string, read func(*snapshot) N) Scalar {
+	return split(kind, prom, otel, unit, help, nil, func(s *snapshot, _ int) N { return read(s) })
 }
 
-func split[N number](kind Kind, prom, otel, unit, help string, label *Label, read func(*stats, int) N) Scalar {
-	return Scalar{prefixed(prom, otel), kind, unit, help, label, func(s *stats, value int) float64 { return float64(read(s, value)) }}
+func split[N number](kind Kind, prom, otel, unit, help string, label *Label, read func(*snapshot, int) N) Scalar {
+	return Scalar{prefixed(prom, otel), kind, unit, help, label, func(s *snapshot, value int) float64 { return float64(read(s, value)) }}
 }
 
 func ifSet[N int | float64](v N) N {

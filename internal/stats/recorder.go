@@ -50,10 +50,11 @@ type Recorder struct {
 	saturation *SaturationTimer
 	causes     []Cause
 
-	mu        sync.Mutex // guards the next three fields, and reading the histograms
+	mu        sync.Mutex // guards the next four fields, and reading the histograms
 	recent    window.Ring[traffic]
 	latencies window.Ring[histogram.Counts]
 	normal    normalLatency
+	history   history
 
 	// successes holds the latency of the calls that succeeded, which also counts
 	// them, so a success is written once. others holds that of all other calls.
@@ -64,11 +65,13 @@ type Recorder struct {
 }
 
 // Init starts the windows. causes has an entry for each reason for rejection.
-func (r *Recorder) Init(saturation *SaturationTimer, causes []Cause) {
+// blocked is asked, under the recorder's lock, for each [Step.Blocked].
+func (r *Recorder) Init(saturation *SaturationTimer, causes []Cause, blocked func() bool) {
 	now := clock.Now()
 	r.saturation, r.causes = saturation, causes
 	r.recent.Init(time.Minute, 60, now, traffic{})
 	r.latencies.Init(time.Minute, 2, now, histogram.Counts{})
+	r.history.init(now, saturation, blocked)
 }
 
 // Count adds one to a counter.
@@ -130,6 +133,16 @@ func (r *Recorder) Read(t *Totals) {
 	r.saturation.settle()
 }
 
+// ReadPast fills in p, but for ShutDown.
+func (r *Recorder) ReadPast(p *Past) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var t Totals
+	now, _ := r.readLocked(&t)
+	r.history.read(now, &t, p)
+	p.Normal = r.normal.mean()
+}
+
 // readLocked reads the counters into t, brings the windows up to the present,
 // and returns the running totals that the windows keep.
 func (r *Recorder) readLocked(t *Totals) (now clock.Time, total traffic) {
@@ -165,6 +178,7 @@ func (r *Recorder) readLocked(t *Totals) (now clock.Time, total traffic) {
 		r.recent.Advance(now, sample)
 		r.latencies.Advance(now, func(clock.Time) histogram.Counts { return t.Latency })
 		r.normal.learn(now, total)
+		r.history.advance(now, t)
 	}
 	return now, sample(now)
 }

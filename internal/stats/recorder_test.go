@@ -12,7 +12,7 @@ func TestTotalsLastAndTheMinuteForgets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var r Recorder
 		var full SaturationTimer
-		r.Init(&full, []Cause{PoolFull, Policy, NotOffered})
+		r.Init(&full, []Cause{PoolFull, Policy, NotOffered}, func() bool { return false })
 		for _, outcome := range []Counter{Succeeded, Succeeded, TimedOut} {
 			r.Count(Admitted)
 			r.End(outcome, time.Second)
