@@ -14,13 +14,7 @@ const (
 
 // keepFree returns how many slots a call of class c must leave to others.
 func (c Class) keepFree(reserved, limit int) int {
-	switch c {
-	case Background:
-	case Deferred:
-		// A backlog always has a next item, so without a margin it would take
-		// each slot that comes free, and live calls that fail fast would get none.
-		reserved = max(reserved, (limit+3)/4)
-	default:
+	if c < Background {
 		return 0
 	}
 	return max(min(reserved, limit-1), 0)

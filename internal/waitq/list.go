@@ -25,6 +25,9 @@ type Waiter struct {
 // Done returns a channel that is closed when the wait has ended.
 func (w *Waiter) Done() <-chan struct{} { return w.done }
 
+// Class returns the class of the call.
+func (w *Waiter) Class() Class { return w.class }
+
 // Result says how the wait ended. If the refusal is [None], the call holds a
 // slot, and must pass the key to [Queue.Release].
 func (w *Waiter) Result() (*Key, Refusal) { return w.key, w.refusal }
