@@ -105,6 +105,10 @@ func (e *RejectedError) Error() string {
 // Is reports whether target is [ErrRejected].
 func (e *RejectedError) Is(target error) bool { return target == ErrRejected }
 
+// RetryableError returns false. The AWS SDK asks this, and would otherwise retry
+// each rejection, and use up the retries that it keeps for real faults.
+func (e *RejectedError) RetryableError() bool { return false }
+
 // timeoutError is the cause of a context that Config.Timeout ended. It is a
 // net.Error, because url.Error asks only its direct child about timeouts.
 type timeoutError struct {

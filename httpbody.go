@@ -2,14 +2,15 @@ package bulkhead
 
 import (
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/httpx"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
@@ -17,16 +18,20 @@ import (
 // releases the permit when that ends.
 type exchange struct {
 	permit  *Permit
-	pools   *pools
-	pool    *pool
-	req     http.Request  // our copy of the caller's
+	trip    httpx.Trip
+	req     *http.Request // as sent
+	upload  *httpx.Upload
+	retries *httpx.Retries
+	attempt httpx.Attempt
 	body    io.ReadCloser // the transport's
-	verdict outcome       // on the status line
+	outcome outcome       // by the status line
 	unwatch func() bool   // stops the call of abandon
 
 	reading  atomic.Bool
-	result   atomic.Pointer[error] // what Read returns from now on
-	once     sync.Once             // closes body and releases permit; never held across a Read
+	closed   atomic.Bool                     // by the caller
+	leak     atomic.Pointer[runtime.Cleanup] // reports a body that was never closed
+	result   atomic.Pointer[error]           // what Read returns from now on
+	once     sync.Once                       // closes body and releases permit; never held across a Read
 	closeErr error
 }
 
@@ -39,7 +44,7 @@ func (x *exchange) attach(resp *http.Response) {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		x.body = nil // the connection is the caller's now, and its body must stay writable
 		x.end()
-	case isEmpty(resp):
+	case httpx.IsEmpty(resp):
 		x.end()
 		if resp.Body != nil {
 			resp.Body = http.NoBody
@@ -48,17 +53,6 @@ func (x *exchange) attach(resp *http.Response) {
 		x.body, resp.Body = resp.Body, x
 		x.unwatch = context.AfterFunc(x.permit.arm(), x.abandon)
 	}
-}
-
-func isEmpty(resp *http.Response) bool {
-	if resp.Body == nil || resp.Body == http.NoBody || resp.Request.Method == http.MethodHead ||
-		resp.StatusCode == http.StatusNoContent || resp.StatusCode == http.StatusNotModified {
-		return true
-	}
-	// A response made by hand often has a body and no ContentLength, so 0 is
-	// believed only if it came off the wire. Trailers arrive by reading.
-	return resp.ContentLength == 0 && len(resp.Trailer) == 0 &&
-		(resp.ProtoMajor == 2 || resp.Header.Get("Content-Length") == "0")
 }
 
 func (x *exchange) Read(buf []byte) (n int, err error) {
@@ -82,6 +76,8 @@ func (x *exchange) Read(buf []byte) (n int, err error) {
 }
 
 func (x *exchange) Close() error {
+	x.closed.Store(true)
+	x.stopLeakReport()
 	if x.result.CompareAndSwap(nil, &errBodyClosed) {
 		x.unwatch()
 		if x.reading.Load() {
@@ -97,14 +93,30 @@ func (x *exchange) Close() error {
 func (x *exchange) abandon() {
 	p, unread := x.permit, !x.reading.Load()
 	if x.fail(nil) && unread {
-		p.b.stats.Count(stats.AbandonedBodies)
-		defer p.settings.log.Write(p.parent, slog.LevelWarn, "response body was not closed before its context ended", requestAttrs(describe(&x.req))...)
+		// The caller may only be busy between two reads, for any length of time. It is
+		// certain not to close the body once it can no longer reach it.
+		method, host := describe(x.req)
+		x.leak.Store(new(runtime.AddCleanup(x, p.b.reportLeak, requestAttrs(method, host))))
+		x.stopLeakReport()
 	}
 	_ = p.settings.log.RecoverAndLog(p.parent, x.end) // it logs a panic, and there is no caller to tell
 }
 
+func (x *exchange) stopLeakReport() {
+	if report := x.leak.Load(); report != nil && x.closed.Load() {
+		report.Stop()
+	}
+}
+
+// reportLeak has no context to log with: the caller's might keep the body reachable.
+func (b *Bulkhead) reportLeak(request []slog.Attr) {
+	b.stats.Count(stats.AbandonedBodies)
+	b.settings.Load().log.Write(context.Background(), slog.LevelWarn, "response body was not closed", request...)
+}
+
 // fail makes err the result, and reports whether it was the first.
 func (x *exchange) fail(err error) bool {
+	x.retries.Failed(x.attempt)
 	err = x.explain(err)
 	return x.result.CompareAndSwap(nil, &err)
 }
@@ -121,12 +133,26 @@ func (x *exchange) end() {
 }
 
 func (x *exchange) release() {
-	if err := x.result.Load(); err != nil && err != &errEOF && err != &errBodyClosed && x.verdict == succeeded {
+	err := x.result.Load()
+	broken := err != nil && err != &errEOF && err != &errBodyClosed
+	x.trip.End(!broken && x.outcome == succeeded)
+	switch {
+	case !broken, x.outcome != succeeded: // a failing status stands
+		x.permit.finish(x.outcome)
+	case x.callersFault(*err):
+		x.permit.finish(ignored)
+	default:
 		x.permit.Release(*err)
-	} else {
-		x.permit.finish(x.verdict)
 	}
-	x.pools.done(x.pool)
+}
+
+// callersFault reports whether the request failed through no doing of the dependency's.
+func (x *exchange) callersFault(err error) bool {
+	if x.upload.Failed() || x.body == nil && httpx.Unsendable(err) {
+		return true
+	}
+	// http.Client.Timeout cancels this way too, and that is a deadline like any other.
+	return httpx.Canceled(x.req) && clock.Now() < clock.DeadlineOf(x.permit.parent)
 }
 
 // explain replaces err if the context has ended. HTTP/1.1 then reports the
@@ -136,8 +162,8 @@ func (x *exchange) explain(err error) error {
 	if p.timedOut(clock.Now()) {
 		return p.settings.errTimeout
 	}
-	if ended := p.Context().Err(); ended != nil && !errors.Is(err, ended) {
-		return ended
+	if p.Context().Err() != nil {
+		return httpx.ContextError(p.Context())
 	}
 	return err
 }

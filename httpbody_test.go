@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -107,40 +108,34 @@ func TestHTTPBodyEndedThreeWaysAtOnceFreesOneSlot(t *testing.T) {
 	})
 }
 
-func TestHTTPBodyNeverClosedIsFreedCountedAndLoggedOnce(t *testing.T) {
-	for name, tc := range map[string]struct {
-		timeout time.Duration
-		cancel  bool
-		want    httpTally
-	}{
-		"cancel":            {timeout: time.Hour, cancel: true, want: httpTally{Ignored: 1, Abandoned: 1}},
-		"cancel, NoTimeout": {timeout: bulkhead.NoTimeout, cancel: true, want: httpTally{Ignored: 1, Abandoned: 1}},
-		"timeout":           {timeout: time.Second, want: httpTally{Failed: 1, TimedOut: 1, Abandoned: 1}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			httpInMemory(t, func(t *testing.T, d httpDep) {
-				var logs logRecorder
-				b := newBulkhead(t, bulkhead.Config{Timeout: tc.timeout, Logger: logs.logger()})
+func TestHTTPOnlyABodyThatIsNeverClosedCountsAsAbandoned(t *testing.T) {
+	for _, p := range httpProtocols {
+		for _, timeout := range []time.Duration{time.Hour, bulkhead.NoTimeout} {
+			var logs logRecorder
+			b := newBulkhead(t, bulkhead.Config{Limit: 11, Timeout: timeout, Logger: logs.logger()})
+			synctest.Test(t, func(t *testing.T) {
+				d := httpDep{bulkheadtest.NewMemoryServer(t, p), p}
 				d.stallAfter("{}", nil)
 				ctx, cancel := context.WithCancel(t.Context())
-				defer cancel()
-				resp := httpOpen(ctx, t, d.Client(b), d.URL+"/secret?token=secret")
-				require.NoError(t, json.NewDecoder(resp.Body).Decode(new(struct{})))
-				if tc.cancel {
-					cancel()
+				client := d.Client(b)
+				for range 10 {
+					defer httpOpen(ctx, t, client, d.URL).Body.Close() // an hour after its context ends
 				}
-				time.Sleep(time.Minute)
-				assert.Equal(t, tc.want, httpTallyOf(b))
-
-				resp.Body.Close()
-				assert.Equal(t, tc.want, httpTallyOf(b))
-				require.Len(t, logs.all(), 1)
-				record := logs.all()[0]
-				assert.Equal(t, slog.LevelWarn, record.level)
-				assert.Contains(t, record.msg, "not closed")
-				assert.Equal(t, map[string]string{"bulkhead": "dep", "method": "GET", "host": resp.Request.URL.Host}, record.attrs)
+				leaked := httpOpen(ctx, t, client, d.URL+"/secret?token=secret")
+				require.NoError(t, json.NewDecoder(leaked.Body).Decode(new(struct{})))
+				cancel()
+				synctest.Wait()
+				assert.Equal(t, httpTally{Ignored: 11}, httpTallyOf(b))
+				time.Sleep(time.Hour)
 			})
-		})
+			require.Eventually(t, func() bool { runtime.GC(); return len(logs.all()) > 0 }, time.Minute, time.Millisecond)
+			runtime.GC()
+			assert.EqualValues(t, 1, b.Stats().AbandonedBodies)
+			record := logs.all()[0]
+			assert.Equal(t, slog.LevelWarn, record.level)
+			assert.Contains(t, record.msg, "not closed")
+			assert.Equal(t, map[string]string{"bulkhead": "dep", "method": "GET", "host": "127.0.0.1:0"}, record.attrs)
+		}
 	}
 }
 
@@ -148,9 +143,9 @@ func TestHTTPPanicWhileFreeingAnAbandonedBodyIsLoggedAndNotFatal(t *testing.T) {
 	httpInMemory(t, func(t *testing.T, d httpDep) {
 		var logs logRecorder
 		b := newBulkhead(t, bulkhead.Config{Logger: logs.logger(), IsFailure: func(error) bool { panic("in IsFailure") }})
-		httpOpen(t.Context(), t, d.Client(b), d.URL)
+		defer httpOpen(t.Context(), t, d.Client(b), d.URL).Body.Close()
 		time.Sleep(time.Hour)
-		assert.Equal(t, httpTally{Failed: 1, Abandoned: 1}, httpTallyOf(b))
+		assert.Equal(t, httpTally{Failed: 1}, httpTallyOf(b))
 		require.NotEmpty(t, logs.all())
 		assert.Equal(t, "in IsFailure", logs.all()[0].attrs["panic"])
 	})
@@ -190,7 +185,7 @@ func TestHTTPHandMadeResponseHoldsItsSlotOnlyIfItHasABody(t *testing.T) {
 		"nil body":           {},
 		"NoBody":             {resp: http.Response{Body: http.NoBody}},
 		"Content-Length 0":   {resp: http.Response{Body: empty(), Header: http.Header{"Content-Length": {"0"}}}},
-		"empty on HTTP/2":    {resp: http.Response{Body: empty(), ProtoMajor: 2}},
+		"open HTTP/2 stream": {resp: http.Response{Body: empty(), ProtoMajor: 2}, held: 1},
 		"no ContentLength":   {resp: *httpOK("text"), held: 1},
 		"trailers to follow": {resp: http.Response{Body: empty(), ProtoMajor: 2, Trailer: http.Header{"Sum": nil}}, held: 1},
 	} {
@@ -332,5 +327,77 @@ func TestHTTPContextLivesUntilTheBodyEnds(t *testing.T) {
 		require.NoError(t, err)
 		assert.EqualValues(t, len(large), n)
 		bulkheadtest.VerifyIdle(t, b)
+	})
+}
+
+// httpStalledBody gives nothing for an hour, unless it is closed.
+func httpStalledBody() *httpSpyBody {
+	r, w := io.Pipe()
+	time.AfterFunc(time.Hour, func() { w.CloseWithError(errBoom) })
+	return &httpSpyBody{Reader: r, onClose: func() { r.CloseWithError(errBoom) }}
+}
+
+func TestHTTPStalledUploadEndsAtTheDeadline(t *testing.T) {
+	for name, rewind := range map[string]bool{"Body": false, "GetBody": true} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b, body := newBulkhead(t, bulkhead.Config{Timeout: 100 * time.Millisecond}), httpStalledBody()
+				req, client := httpRequest(t.Context(), t, http.MethodPost, d.URL, body), d.Client(b)
+				if rewind {
+					req.Body = &httpSpyBody{}
+					req.GetBody = func() (io.ReadCloser, error) { return body, nil }
+					client = d.clientWith(b, bulkhead.ClientOptions{WrapTransport: httpRewinding})
+				}
+				start := time.Now()
+				require.ErrorIs(t, httpError(client.Do(req)), context.DeadlineExceeded)
+				assert.Equal(t, 100*time.Millisecond, time.Since(start))
+				synctest.Wait()
+				assert.EqualValues(t, 1, body.closes.Load())
+				assert.Equal(t, httpTally{Failed: 1, TimedOut: 1}, httpTallyOf(b))
+			})
+		})
+	}
+}
+
+// httpRewinding sends a fresh copy of the body, as a retry does.
+func httpRewinding(own *http.Transport) http.RoundTripper {
+	return httpStub(func(req *http.Request) (_ *http.Response, err error) {
+		again := req.Clone(req.Context())
+		if again.Body, err = req.GetBody(); err != nil {
+			return nil, err
+		}
+		return own.RoundTrip(again)
+	})
+}
+
+func TestHTTPUploadArrivesWholeAndIsClosedOnce(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		d.Handle(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
+		body := &httpSpyBody{Reader: strings.NewReader("order")}
+		assert.Equal(t, "200 order", httpText(d.Client(newBulkhead(t, bulkhead.Config{})).Post(d.URL, "text/plain", body)))
+		synctest.Wait()
+		assert.EqualValues(t, 1, body.closes.Load())
+	})
+}
+
+// net/http knows these by their type, and sends them in one packet with the headers.
+func TestHTTPInMemoryUploadReachesTheTransportUnwrapped(t *testing.T) {
+	for _, text := range []string{"", "order"} {
+		req := httpRequest(t.Context(), t, http.MethodPost, httpStubURL, strings.NewReader(text))
+		client := httpStubClient(newBulkhead(t, bulkhead.Config{}), func(sent *http.Request) (*http.Response, error) {
+			assert.IsType(t, req.Body, sent.Body)
+			return httpOK("ok"), nil
+		})
+		assert.Equal(t, "200 ok", httpText(client.Do(req)))
+	}
+}
+
+func TestHTTPRejectedUploadIsClosedAndNotRead(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b, body := newBulkhead(t, bulkhead.Config{}), &httpSpyBody{Reader: strings.NewReader("order")}
+		bulkheadtest.Saturate(t, b)
+		rejection(t, httpError(d.Client(b).Post(d.URL, "text/plain", body)))
+		assert.Equal(t, []int32{0, 1}, []int32{body.reads.Load(), body.closes.Load()})
+		assert.Zero(t, d.Stats().Connections)
 	})
 }

@@ -7,9 +7,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -121,7 +123,7 @@ func TestHTTPFailingStatusStandsIfTheCallerThenCancels(t *testing.T) {
 		httpOpen(ctx, t, d.Client(b), d.URL)
 		cancel()
 		synctest.Wait()
-		assert.Equal(t, httpTally{Failed: 1, Abandoned: 1}, httpTallyOf(b))
+		assert.Equal(t, httpTally{Failed: 1}, httpTallyOf(b))
 	})
 }
 
@@ -322,4 +324,331 @@ func TestHTTPRejectionLogHoldsMethodAndHostOnly(t *testing.T) {
 		assert.Equal(t, map[string]string{"bulkhead": "dep", "method": "POST", "host": req.URL.Host, "reason": "full", "limit": "1"}, record.attrs)
 		assert.Same(t, t.Context(), record.ctx)
 	})
+}
+
+func httpCached(_ *http.Request, cause error) (*http.Response, error) {
+	return httpOK("cached, for " + cause.Error()), nil
+}
+
+func httpAnyError(error) bool { return true }
+
+func TestHTTPFallbackAnswersRejectionsAndWhatFallbackOnAccepts(t *testing.T) {
+	full := func(t *testing.T, _ httpDep, b *bulkhead.Bulkhead) { bulkheadtest.Saturate(t, b) }
+	failing := func(_ *testing.T, d httpDep, _ *bulkhead.Bulkhead) { d.Fail(http.StatusBadGateway) }
+	hanging := func(_ *testing.T, d httpDep, _ *bulkhead.Bulkhead) { d.Hang() }
+	only503 := func(err error) bool { return errors.Is(err, bulkhead.StatusError(http.StatusServiceUnavailable)) }
+	for name, tc := range map[string]struct {
+		arrange    func(*testing.T, httpDep, *bulkhead.Bulkhead)
+		fallbackOn func(error) bool
+		want       string
+	}{
+		"full":                {arrange: full, want: "^200 cached, for bulkhead dep: at capacity"},
+		"502":                 {arrange: failing, want: "^502 Bad Gateway"},
+		"502, not accepted":   {arrange: failing, fallbackOn: only503, want: "^502 Bad Gateway"},
+		"502, accepted":       {arrange: failing, fallbackOn: httpAnyError, want: "^200 cached, for HTTP status 502"},
+		"timeout":             {arrange: hanging, want: "^error: .* timed out"},
+		"timeout, accepted":   {arrange: hanging, fallbackOn: httpAnyError, want: "^200 cached, for bulkhead dep: timed out"},
+		"success, FallbackOn": {arrange: func(*testing.T, httpDep, *bulkhead.Bulkhead) {}, fallbackOn: httpAnyError, want: "^200 ok"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b := newBulkhead(t, bulkhead.Config{FallbackOn: tc.fallbackOn})
+				tc.arrange(t, d, b)
+				assert.Regexp(t, tc.want, httpText(d.clientWith(b, bulkhead.ClientOptions{Fallback: httpCached}).Get(d.URL)))
+				assert.EqualValues(t, strings.Count(tc.want, "cached"), b.Stats().Fallbacks)
+			})
+		})
+	}
+}
+
+func TestHTTPFallbackOnAloneChangesNothing(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		d.Fail(http.StatusBadGateway)
+		client := d.Client(newBulkhead(t, bulkhead.Config{FallbackOn: httpAnyError}))
+		assert.Equal(t, "502 Bad Gateway", httpText(client.Get(d.URL)))
+	})
+}
+
+func TestHTTPFallbackRunsAfterTheDiscardedBodyIsClosed(t *testing.T) {
+	httpEverywhere(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{FallbackOn: httpAnyError})
+		d.stallAfter("start", nil)
+		client := d.clientWith(b, bulkhead.ClientOptions{
+			IsFailure: func(*http.Response) bool { return true },
+			Fallback: func(*http.Request, error) (*http.Response, error) {
+				assert.Equal(t, httpTally{Failed: 1}, httpTallyOf(b))
+				return httpOK("cached"), nil
+			},
+		})
+		assert.Equal(t, "200 cached", httpText(client.Get(d.URL)))
+		d.AwaitInFlight(0)
+	})
+}
+
+func TestHTTPFallbackIsNotForACallerWhoHasGone(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{FallbackOn: func(error) bool { t.Error("FallbackOn was asked"); return true }})
+		client := d.clientWith(b, bulkhead.ClientOptions{Fallback: httpCached})
+		d.Hang()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		for range 2 { // the second time, it has gone before the call
+			assert.ErrorIs(t, httpError(client.Do(httpRequest(ctx, t, http.MethodGet, d.URL, nil))), context.DeadlineExceeded)
+		}
+		assert.Zero(t, b.Stats().Fallbacks)
+	})
+}
+
+// httpAlwaysFallingBack returns a client whose every request goes to fallback.
+func httpAlwaysFallingBack(t *testing.T, fallback func(*http.Request, error) (*http.Response, error)) *http.Client {
+	b := newBulkhead(t, bulkhead.Config{})
+	bulkheadtest.Saturate(t, b)
+	return bulkhead.NewClient(b, &bulkhead.ClientOptions{Fallback: fallback})
+}
+
+func TestHTTPFallbackMayReadTheRejectedUpload(t *testing.T) {
+	body := &httpSpyBody{Reader: strings.NewReader("order")}
+	client := httpAlwaysFallingBack(t, func(req *http.Request, _ error) (*http.Response, error) {
+		assert.Zero(t, body.closes.Load())
+		text, err := io.ReadAll(req.Body)
+		return httpOK(string(text)), err
+	})
+	assert.Equal(t, "200 order", httpText(client.Post(httpStubURL, "text/plain", body)))
+	assert.EqualValues(t, 1, body.closes.Load())
+}
+
+func TestHTTPFallbackThatFailsKeepsTheRejectionInItsError(t *testing.T) {
+	body := &httpSpyBody{}
+	err := httpError(httpAlwaysFallingBack(t, func(*http.Request, error) (*http.Response, error) {
+		return &http.Response{Body: body}, errBoom
+	}).Get(httpStubURL))
+	rejection(t, err)
+	assert.ErrorIs(t, err, errBoom)
+	assert.EqualValues(t, 1, body.closes.Load())
+
+	err = httpError(httpAlwaysFallingBack(t, func(*http.Request, error) (*http.Response, error) { return nil, nil }).Get(httpStubURL))
+	rejection(t, err)
+	assert.ErrorContains(t, err, "Fallback returned neither a response nor an error")
+}
+
+func TestHTTPBareFallbackResponseIsCompletedOnACopy(t *testing.T) {
+	bare := &http.Response{StatusCode: http.StatusAccepted}
+	client := httpAlwaysFallingBack(t, func(*http.Request, error) (*http.Response, error) { return bare, nil })
+	proxy, w := httpProxy(t, httpStubURL, client), httptest.NewRecorder()
+	proxy.ModifyResponse = func(resp *http.Response) error {
+		resp.Header.Set("Answered", resp.Request.URL.Path)
+		return nil
+	}
+	require.NotPanics(t, func() { proxy.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/orders", nil)) })
+	assert.Equal(t, http.StatusAccepted, w.Code)
+	assert.Equal(t, "/orders", w.Header().Get("Answered"))
+	assert.Equal(t, &http.Response{StatusCode: http.StatusAccepted}, bare)
+}
+
+// countDown makes /n take a second and redirect to /n-1, until /0 answers with last.
+func (d httpDep) countDown(last int) {
+	d.Handle(func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-time.After(time.Second):
+		case <-r.Context().Done():
+		}
+		if n, _ := strconv.Atoi(r.URL.Path[1:]); n > 0 {
+			http.Redirect(w, r, fmt.Sprint("/", n-1), http.StatusSeeOther)
+			return
+		}
+		http.Error(w, "last", last)
+	})
+}
+
+func TestHTTPRedirectChainHasOneDeadlineAndNeedsOneSlot(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Timeout: 3500 * time.Millisecond})
+		client := d.Client(b)
+		d.countDown(http.StatusOK)
+		assert.Equal(t, "200 last", httpText(client.Get(d.URL+"/2")))
+
+		start := time.Now()
+		err := httpError(client.Get(d.URL + "/5"))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorContains(t, err, "bulkhead dep: timed out")
+		assert.Equal(t, 3500*time.Millisecond, time.Since(start))
+		assert.Equal(t, httpTally{Succeeded: 6, Failed: 1, TimedOut: 1}, httpTallyOf(b))
+	})
+}
+
+func TestHTTPRedirectChainBorrowsTheSlotOfTheCallAroundIt(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{})
+		d.countDown(http.StatusOK)
+		assert.NoError(t, b.Do(t.Context(), func(ctx context.Context) error {
+			return httpError(d.Client(b).Do(httpRequest(ctx, t, http.MethodGet, d.URL+"/3", nil)))
+		}))
+		assert.Equal(t, httpTally{Succeeded: 1}, httpTallyOf(b))
+	})
+}
+
+// Paging code often builds the next request from resp.Request, which after a
+// redirect still looks like a hop.
+func TestHTTPRequestReusedAfterARedirectGetsANewDeadline(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		client := d.Client(newBulkhead(t, bulkhead.Config{}))
+		d.countDown(http.StatusOK)
+		resp, err := client.Get(d.URL + "/1")
+		require.Equal(t, "200 last", httpText(resp, err))
+		time.Sleep(time.Hour)
+		assert.Equal(t, "200 last", httpText(client.Do(resp.Request.Clone(t.Context()))))
+	})
+}
+
+func TestHTTPHopIsUrgentAndNeverARejectionOrAFallback(t *testing.T) {
+	for name, tc := range map[string]struct {
+		between func(*testing.T, *bulkhead.Bulkhead)
+		status  int
+		want    string
+		took    time.Duration
+	}{
+		"full for a while": {status: 200, want: "^200 last", took: 5 * time.Second,
+			between: func(t *testing.T, b *bulkhead.Bulkhead) { time.AfterFunc(3*time.Second, bulkheadtest.Saturate(t, b)) }},
+		"full for good": {want: "^error: .*bulkhead dep: timed out after 1m0s", took: time.Minute,
+			between: func(t *testing.T, b *bulkhead.Bulkhead) { bulkheadtest.Saturate(t, b) }},
+		"circuit forced open": {want: "^error: .*request sent, but its redirect was not followed: bulkhead dep: circuit open", took: time.Second,
+			between: func(t *testing.T, b *bulkhead.Bulkhead) { bulkheadtest.Trip(t, b) }},
+		"failing response": {status: 502, want: "^502 last", took: 2 * time.Second,
+			between: func(*testing.T, *bulkhead.Bulkhead) {}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b, start := newBulkhead(t, bulkhead.Config{FallbackOn: httpAnyError}), time.Now()
+				d.countDown(tc.status)
+				client := d.clientWith(b, bulkhead.ClientOptions{Fallback: httpCached})
+				client.CheckRedirect = func(req *http.Request, _ []*http.Request) error {
+					req.Response.Body.Close()
+					tc.between(t, b)
+					return nil
+				}
+				resp, err := client.Post(d.URL+"/1", "text/plain", nil)
+				assert.NotErrorIs(t, err, bulkhead.ErrRejected)
+				assert.Regexp(t, tc.want, httpText(resp, err))
+				assert.Equal(t, tc.took, time.Since(start))
+				assert.Zero(t, b.Stats().Fallbacks)
+			})
+		})
+	}
+}
+
+func TestHTTPHopWhoseCallerHasGoneReturnsTheContextsError(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		d.countDown(http.StatusOK)
+		client := d.Client(newBulkhead(t, bulkhead.Config{}))
+		client.CheckRedirect = func(*http.Request, []*http.Request) error { cancel(); return nil }
+		assert.ErrorIs(t, httpError(client.Do(httpRequest(ctx, t, http.MethodGet, d.URL+"/1", nil))), context.Canceled)
+	})
+}
+
+func TestHTTPPoolFollowsARaisedLimit(t *testing.T) {
+	httpEverywhere(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2})
+		client := d.Client(b)
+		httpBurst(t, d, client, 2)
+		require.NoError(t, b.SetLimit(10))
+		httpBurst(t, d, client, 10)
+	})
+}
+
+func TestHTTPLoweredLimitKeepsThePoolAndBoundsTheCalls(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10})
+		client := d.Client(b)
+		httpBurst(t, d, client, 10)
+		before := d.Stats().Connections
+		require.NoError(t, b.SetLimit(1))
+		defer httpOpen(t.Context(), t, client, d.URL).Body.Close()
+		rejection(t, httpError(client.Get(d.URL)))
+		assert.Equal(t, before, d.Stats().Connections)
+	})
+}
+
+func TestHTTPDryRunLimitsNeitherCallsNorConnections(t *testing.T) {
+	httpEverywhere(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2, DryRun: true})
+		httpBurst(t, d, d.Client(b), 6)
+		assert.Equal(t, httpTally{Succeeded: 6}, httpTallyOf(b))
+		assert.EqualValues(t, 4, b.Stats().WouldReject)
+	})
+}
+
+func TestHTTPClientsShareNothingWithEachOtherOrTheDefaultTransport(t *testing.T) {
+	defer func(original http.RoundTripper) { http.DefaultTransport = original }(http.DefaultTransport)
+	http.DefaultTransport = httpStub(func(*http.Request) (*http.Response, error) { return nil, errBoom })
+	httpOnSockets(t, func(t *testing.T, d httpDep) {
+		for range 2 {
+			resp, err := d.Client(newBulkhead(t, bulkhead.Config{})).Get(d.URL)
+			require.Equal(t, "200 ok", httpText(resp, err))
+			assert.EqualValues(t, d.protocol, resp.ProtoMajor)
+		}
+		assert.Equal(t, 2, d.Stats().Connections)
+	})
+}
+
+func TestHTTPClientNeedsNoOptionsAndNoTimeout(t *testing.T) {
+	server := bulkheadtest.NewServer(t, bulkheadtest.HTTP1)
+	for _, opts := range []*bulkhead.ClientOptions{nil, {}, {WrapTransport: func(*http.Transport) http.RoundTripper { return nil }}} {
+		b := newBulkhead(t, bulkhead.Config{Timeout: bulkhead.NoTimeout})
+		assert.Equal(t, "200 ok", httpText(bulkhead.NewClient(b, opts).Get(server.URL)))
+	}
+}
+
+// Each SDK marks its attempts in its own way.
+func TestHTTPRejectedRetryOfASentRequestIsNotARejection(t *testing.T) {
+	for name, mark := range map[string]func(call string, attempt int) http.Header{
+		"Stripe":    func(call string, _ int) http.Header { return http.Header{"Idempotency-Key": {call}} },
+		"AWS":       func(call string, _ int) http.Header { return http.Header{"Amz-Sdk-Invocation-Id": {call}} },
+		"Anthropic": func(_ string, n int) http.Header { return http.Header{"X-Stainless-Retry-Count": {strconv.Itoa(n)}} },
+	} {
+		for fault, arrange := range map[string]func(httpDep){
+			"hang":        func(d httpDep) { d.Hang() },
+			"500":         func(d httpDep) { d.Fail(http.StatusInternalServerError) },
+			"broken body": func(d httpDep) { d.stallAfter("start", nil) },
+		} {
+			t.Run(name+" "+fault, func(t *testing.T) {
+				httpInMemory(t, func(t *testing.T, d httpDep) {
+					b := newBulkhead(t, bulkhead.Config{})
+					client := d.clientWith(b, bulkhead.ClientOptions{Fallback: httpCached})
+					pay := func(call string, attempt int) (string, error) {
+						req := httpRequest(t.Context(), t, http.MethodPost, d.URL, strings.NewReader(call))
+						req.Header = mark(call, attempt)
+						return httpRead(client.Do(req))
+					}
+					arrange(d)
+					_, _ = pay("sent", 0)
+					bulkheadtest.Trip(t, b)
+
+					_, err := pay("sent", 1)
+					require.ErrorContains(t, err, "request was sent, but its retry was not: bulkhead dep: circuit open")
+					assert.NotErrorIs(t, err, bulkhead.ErrRejected)
+					assertNotRetryable(t, err)
+					for attempt := range 2 {
+						text, _ := pay("never sent", attempt)
+						assert.Contains(t, text, "cached")
+					}
+				})
+			})
+		}
+	}
+}
+
+// assertNotRetryable asks what the AWS SDK asks.
+func assertNotRetryable(t *testing.T, err error) {
+	t.Helper()
+	var asked interface{ RetryableError() bool }
+	require.ErrorAs(t, err, &asked)
+	assert.False(t, asked.RetryableError())
+}
+
+func TestHTTPRejectionTellsSDKsNotToRetry(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{})
+	bulkheadtest.Saturate(t, b)
+	assertNotRetryable(t, httpError(bulkhead.NewClient(b, nil).Get(httpStubURL)))
 }

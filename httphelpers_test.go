@@ -165,9 +165,9 @@ func httpBurst(t *testing.T, d httpDep, client *http.Client, n int) {
 }
 
 // httpTally is the part of Stats that says how calls ended.
-type httpTally struct{ InFlight, Succeeded, Failed, Ignored, Rejected, TimedOut, Abandoned int }
+type httpTally struct{ InFlight, Succeeded, Failed, Ignored, Rejected, TimedOut int }
 
 func httpTallyOf(b *bulkhead.Bulkhead) httpTally {
 	s := b.Stats()
-	return httpTally{s.InFlight, int(s.Succeeded), int(s.Failed), int(s.Ignored), int(s.Rejected), int(s.TimedOut), int(s.AbandonedBodies)}
+	return httpTally{s.InFlight, int(s.Succeeded), int(s.Failed), int(s.Ignored), int(s.Rejected), int(s.TimedOut)}
 }

@@ -6,15 +6,22 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/httpx"
 )
 
 // Handler serves each request in a slot of b, and answers a rejected one as
 // [WriteUnavailable] does. The timeout ends the request's context, and the slot
-// is held until next returns.
+// is held until next returns. If next has written nothing by then, the answer is
+// 503 with no Retry-After, since the request did run.
 //
-// The ResponseWriter is passed on as it is, so flushing and hijacking work. The
-// status is therefore not seen: only a panic or a timeout counts as a failure,
-// and [http.ErrAbortHandler] after the client has left does not.
+// Only a panic, a timeout or a failed nested call counts as a failure, and not
+// the status. A timeout does not count if most of the time went on waiting for
+// the client, nor does [http.ErrAbortHandler] after the client has left.
+//
+// The ResponseWriter is wrapped. Flushing, hijacking, sendfile and
+// [http.ResponseController] work through it.
 func Handler(b *Bulkhead, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c := b.newCall(r.Context(), new(call))
@@ -26,34 +33,44 @@ func Handler(b *Bulkhead, next http.Handler) http.Handler {
 			}
 			return
 		}
-		_ = p.run(func(ctx context.Context) error { // the error only serves the verdict
+		writer, timedOut := httpx.NewWriter(w, noWatch{}), false
+		_ = p.run(func(ctx context.Context) error { // the error only serves the outcome
 			inner := r.WithContext(ctx)
-			defer removeUploads(inner, r)
+			inner.Body = httpx.TimeBody(r.Body, noWatch{})
+			defer handBack(inner, r)
 			defer excuseAbort(p)
-			next.ServeHTTP(w, inner)
+			next.ServeHTTP(writer.For(r), inner)
+			timedOut = p.timedOut(clock.Now())
 			return r.Context().Err()
 		})
+		if timedOut && !writer.Begun() {
+			w.Header().Del("Content-Encoding") // it was for the answer that never came
+			http.Error(w, "timed out", http.StatusServiceUnavailable)
+		}
 	})
 }
 
-// removeUploads removes the temporary files of a form that was parsed on a copy
-// of the request. The server does that for the original alone.
-func removeUploads(inner, outer *http.Request) {
+// handBack makes up for next having been given a copy of the request.
+func handBack(inner, outer *http.Request) {
+	if inner.Pattern != outer.Pattern {
+		outer.Pattern = inner.Pattern // as a ServeMux would have, for middleware that reports the route
+	}
+	// The server removes a form's temporary files for the original request alone.
 	if form := inner.MultipartForm; form != nil && form != outer.MultipartForm {
 		_ = form.RemoveAll() // as in net/http, nobody is left to tell
 	}
 }
 
-// excuseAbort, when deferred, keeps clients that hang up from opening the
+// excuseAbort, when deferred, keeps clients that hang up or dawdle from opening the
 // circuit. A reverse proxy answers each of them by panicking with ErrAbortHandler.
 func excuseAbort(p *Permit) {
-	left := p.parent.Err()
-	if left == nil {
+	ended := p.Context().Err()
+	if ended == nil {
 		return
 	}
 	if r := recover(); r != nil {
 		if r == http.ErrAbortHandler { //nolint:errorlint // net/http compares it this way too
-			p.Release(left)
+			p.Release(ended)
 		}
 		panic(r)
 	}

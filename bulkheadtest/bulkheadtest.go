@@ -14,7 +14,9 @@ package bulkheadtest
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -101,8 +103,26 @@ func VerifyIdle(t testing.TB, b *bulkhead.Bulkhead) {
 		time.Sleep(time.Millisecond) // a bulkhead has no event for turning idle
 	}
 	// Waiting must not hide a leak that the timeout has cleared up meanwhile.
-	if n := min(s.AbandonedBodies-before.AbandonedBodies, s.TimedOut-before.TimedOut); n > 0 {
+	cutShort := s.TimedOut + s.Ignored - before.TimedOut - before.Ignored
+	if cutShort == 0 {
+		return
+	}
+	collectGarbage()
+	if n := min(b.Stats().AbandonedBodies-before.AbandonedBodies, cutShort); n > 0 {
 		t.Errorf("bulkhead %s was not idle: %d of %d slots held until the timeout by a response body not closed", s.Name, n, s.Limit)
+	}
+}
+
+// collectGarbage has the bodies that nobody can close any more counted as abandoned.
+// Cleanups run in no fixed order, so it waits for those of some later collections too.
+func collectGarbage() {
+	for range 3 {
+		time.Sleep(time.Millisecond) // for goroutines that are letting go of a body
+		var done atomic.Bool
+		runtime.AddCleanup(new(*int), func(done *atomic.Bool) { done.Store(true) }, &done)
+		for !done.Load() {
+			runtime.GC()
+		}
 	}
 }
 

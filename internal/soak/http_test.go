@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -238,8 +239,10 @@ func TestHTTPCallsUnderEveryFault(t *testing.T) {
 			bulkheadtest.VerifyIdle(t, tr.b)
 			s := tr.verify(t)
 			assert.GreaterOrEqual(t, s.Admitted, n)
-			// A timeout or cancellation between two reads counts too.
-			assert.GreaterOrEqual(t, s.AbandonedBodies, tr.abandoned.Load())
+			assert.EventuallyWithT(t, func(t *assert.CollectT) {
+				runtime.GC()
+				assert.Equal(t, tr.abandoned.Load(), tr.b.Stats().AbandonedBodies)
+			}, 10*time.Second, 10*time.Millisecond)
 			for i, s := range scenarios {
 				assert.Positive(t, tr.asPlanned[i].Load(), "%s never went as planned", s.path)
 			}
