@@ -2,8 +2,10 @@ package integration_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-chi/chi/v5"
@@ -77,5 +79,29 @@ func TestFullRouteShedsAndTheOthersAnswer(t *testing.T) {
 		g.open()
 		assert.Equal(t, streamed, readAll(t, first))
 		assert.Equal(t, tally{succeeded: 1}, settled(t, b))
+	})
+}
+
+func TestRouteThatTimesOutAnswers503UnlessItHasAnswered(t *testing.T) {
+	eachRouter(t, func(t *testing.T, serve func(*bulkhead.Bulkhead, reportHandler) string) {
+		b := newBulkhead(bulkhead.Config{Timeout: 20 * time.Millisecond})
+		url := serve(b, func(w http.ResponseWriter, r *http.Request, id string) {
+			<-r.Context().Done()
+			if id == "late" {
+				fmt.Fprint(w, id)
+			}
+		})
+		silent, err := get(t, http.DefaultClient, url+"/reports/silent")
+		require.NoError(t, err)
+		assert.Equal(t, http.StatusServiceUnavailable, silent.StatusCode)
+		assert.Empty(t, silent.Header.Get("Retry-After"), "the handler ran")
+		assert.NotContains(t, readAll(t, silent), "try again")
+		awaitIdle(t, b)
+
+		late, err := get(t, http.DefaultClient, url+"/reports/late")
+		require.NoError(t, err)
+		assert.Equal(t, http.StatusOK, late.StatusCode)
+		assert.Equal(t, "late", readAll(t, late))
+		assert.Equal(t, tally{failed: 2}, settled(t, b))
 	})
 }
