@@ -21,8 +21,9 @@ const (
 	// A host that has answered no request for this long gets new connections. If it
 	// is only slow, that costs a handshake, which is little beside such a wait.
 	silentConnections = 5 * time.Second
-	// Dials get longer before they are canceled, as long as net/http gives a
-	// handshake. Hung ones count against MaxConnsPerHost, and would block recovery.
+	// Hung dials count against MaxConnsPerHost, and would block recovery. They are
+	// canceled once a request finds no connection after they have had this long,
+	// which is what net/http gives a handshake.
 	silentDials = 10 * time.Second
 
 	// net/http can only close the idle connections of all hosts together. While
@@ -56,6 +57,7 @@ type host struct {
 	// by a trial that succeeded. Without it, trials would keep throwing away a
 	// connection whose handshake outlasted the trial before.
 	suspect bool
+	starved bool // its dials seem to hang
 }
 
 type conn struct {
@@ -67,13 +69,14 @@ func newConnections(size int) *connections { return &connections{size: size} }
 
 // use is one request's part in this. Its fields are guarded by the lock of conns.
 type use struct {
-	conns *connections // nil if the request is not followed
-	host  *host
-	trace httptrace.ClientTrace
-	start clock.Time
-	trial bool
-	last  bool // the request carries Close
-	old   bool // it is on a connection that should be retired when it ends
+	conns     *connections // nil if the request is not followed
+	host      *host
+	trace     httptrace.ClientTrace
+	start     clock.Time
+	trial     bool
+	last      bool // the request carries Close
+	connected bool
+	old       bool // it is on a connection that should be retired when it ends
 }
 
 // begin fills in u, and reports whether to flush first, and whether to set Close.
@@ -98,11 +101,10 @@ func (c *connections) begin(u *use, hostname string, trial, mayRetire bool, now 
 }
 
 func (h *host) needsRenewal(trial bool, now clock.Time) bool {
-	if h.suspect {
-		return trial || now.Sub(h.silentSince) >= silentConnections
-	}
-	return now.Sub(h.silentSince) >= silentDials
+	return h.starved || h.suspect && (trial || h.silentFor(silentConnections, now))
 }
+
+func (h *host) silentFor(d time.Duration, now clock.Time) bool { return h.silentSince <= now.Add(-d) }
 
 func (h *host) renew(now clock.Time) {
 	h.toRetire = 0
@@ -110,7 +112,7 @@ func (h *host) renew(now clock.Time) {
 		h.toRetire = 1 // the flush leaves a connection that has streams
 	}
 	h.renewals++
-	h.silentSince, h.suspect = now, false
+	h.silentSince, h.suspect, h.starved = now, false, false
 }
 
 func (u *use) traced(ctx context.Context) context.Context {
@@ -127,7 +129,7 @@ func (u *use) gotConn(info httptrace.GotConnInfo) {
 		known = conn{u.start.Add(minLifetime + rand.N(maxLifetime-minLifetime)), h.renewals}
 		c.known.put(id, known, c.size)
 	}
-	h.suspect = true
+	u.connected, h.suspect, h.starved = true, true, false
 	u.old = !u.last && (u.start >= known.retireAt || known.renewals < h.renewals)
 	if u.old && h.multiplexed {
 		// The next request shares this connection, so there is no need to wait.
@@ -154,12 +156,15 @@ func (u *use) end(succeeded bool) {
 	}
 	u.conns.mu.Lock()
 	defer u.conns.mu.Unlock()
+	h := u.host
 	if u.old {
-		u.host.toRetire++
+		h.toRetire++
 	}
-	if succeeded {
-		u.conns.working = true
-		u.host.suspect = u.host.suspect && !u.trial
+	switch {
+	case succeeded:
+		u.conns.working, h.suspect = true, h.suspect && !u.trial
+	case !u.connected: // so there was none to suspect, and its dial may yet serve the next request
+		h.suspect, h.starved = false, h.silentFor(silentDials, u.start)
 	}
 }
 

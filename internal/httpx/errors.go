@@ -19,6 +19,7 @@ var refusals = []string{
 	"net/http: invalid ", // header, trailer or method
 	"net/http: can't write control character",
 	"unsupported protocol scheme",
+	"idna: ",
 	"invalid Trailer key",
 	"invalid Host header",
 	"invalid request :path",
