@@ -123,7 +123,7 @@ func TestPerKey(t *testing.T) {
 		held[0].Release(nil)
 		require.NoError(t, b.Do(noisy, succeed))
 	})
-	inBubble(t, "one key cannot fill the queue or block those behind it", func(t *testing.T) {
+	inBubble(t, "a key that fills the queue gives up a place, and blocks nobody", func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{Limit: 4, PerKey: 1, MaxWait: time.Second, MaxQueue: 8})
 		noisy := b.WithKey(t.Context(), "noisy")
 		noisyHeld, others, l := holdWith(noisy, t, b, 1), hold(t, b, 3), lineup{b: b}
@@ -131,13 +131,13 @@ func TestPerKey(t *testing.T) {
 			l.join(noisy, fmt.Sprint("noisy ", i))
 		}
 		l.join(b.WithPriority(noisy, bulkhead.Background), "noisy job")
-		assert.Equal(t, 2, b.Stats().Waiting)
+		assert.Equal(t, 8, b.Stats().Waiting)
 		l.join(b.WithKey(t.Context(), "quiet"), "quiet")
 		others[0].Release(nil)
 		assert.Equal(t, []string{"quiet"}, l.ran())
 		require.NoError(t, b.Do(t.Context(), succeed))
 		release(noisyHeld)
-		assert.Equal(t, []string{"quiet", "noisy 0", "noisy 1"}, l.ran())
+		assert.Equal(t, []string{"quiet", "noisy 0", "noisy 1", "noisy 2", "noisy 3", "noisy 4", "noisy 5", "noisy 6"}, l.ran())
 	})
 	inBubble(t, "a waiter that was passed over keeps its turn", func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{Limit: 2, PerKey: 1, MaxWait: time.Second})

@@ -33,6 +33,8 @@ func (e *latencyEstimate) known(now clock.Time) int64 {
 	return e.calls.Load()
 }
 
+func (e *latencyEstimate) ready(now clock.Time) bool { return e.known(now) >= estimateMinCalls }
+
 // observe takes the duration of a call. One that was cut short would have taken
 // longer, so it can only raise the estimate.
 func (e *latencyEstimate) observe(took time.Duration, cutShort bool, now clock.Time) {
@@ -55,26 +57,10 @@ func (e *latencyEstimate) observe(took time.Duration, cutShort bool, now clock.T
 	e.calls.Store(n)
 }
 
-// shortest returns the least that a call is likely to take, or 0 if unknown.
-func (e *latencyEstimate) shortest(now clock.Time) time.Duration {
-	if e.known(now) < estimateMinCalls {
-		return 0
+// get returns the mean and the deviation, or zeros if too few calls are known.
+func (e *latencyEstimate) get(now clock.Time) (mean, deviation float64) {
+	if !e.ready(now) {
+		return 0, 0
 	}
-	return time.Duration(max(e.mean.Load()-e.deviation.Load(), 0))
-}
-
-// finishIn returns how long a call needs to wait behind others and then run, or
-// 0 if unknown. The last slot changed hands sinceMove ago.
-func (e *latencyEstimate) finishIn(ahead, slots int, sinceMove time.Duration, now clock.Time) time.Duration {
-	if e.known(now) < estimateMinCalls || slots == 0 {
-		return 0
-	}
-	mean, deviation := float64(e.mean.Load()), float64(e.deviation.Load())
-	step := mean / float64(slots) // between two slots coming free
-	wait := float64(ahead)*step + max(step-float64(max(sinceMove, 0)), 0)
-	// At the head of the line a call gets the benefit of the doubt. Behind enough
-	// others to keep every slot busy, refusing it idles nothing, so it must have
-	// time for a slow run too.
-	doubt := 3*min(float64(ahead)/float64(slots), 1) - 1
-	return time.Duration(min(wait+mean+doubt*deviation, 1<<62))
+	return float64(e.mean.Load()), float64(e.deviation.Load())
 }

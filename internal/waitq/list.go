@@ -1,114 +1,67 @@
 package waitq
 
-import (
-	"time"
-
-	"github.com/bulkhead/bulkhead/internal/clock"
-)
-
-// Waiter is a call that waits for a slot.
-type Waiter struct {
-	class    Class
-	key      *Key
-	deadline clock.Time
-	estimate *latencyEstimate // decides whether the deadline can still be met
-	arrival  uint64
-	// done is made for each wait, because a channel that was made in one
-	// synctest bubble cannot be used in another.
-	done    chan struct{}
-	refusal Refusal // set before done is closed
-
-	list       *list // nil once the wait has ended
-	prev, next *Waiter
+// list is a doubly linked list. Unlike container/list it keeps the links in the
+// values, so that moving one from list to list allocates nothing.
+type list[T any] struct {
+	head, tail *link[T]
+	len        int
 }
 
-// Done returns a channel that is closed when the wait has ended.
-func (w *Waiter) Done() <-chan struct{} { return w.done }
-
-// Class returns the class of the call.
-func (w *Waiter) Class() Class { return w.class }
-
-// Result says how the wait ended. If the refusal is [None], the call holds a
-// slot, and must pass the key to [Queue.Release].
-func (w *Waiter) Result() (*Key, Refusal) { return w.key, w.refusal }
-
-// Claim is what a call asks for.
-type Claim struct {
-	Class   Class
-	Key     string        // empty if the call has no key
-	MaxWait time.Duration // zero means that it does not wait
+// link is a value's place in a list.
+type link[T any] struct {
+	value      *T
+	list       *list[T] // nil while it is in none
+	prev, next *link[T]
 }
 
-// list orders waiters by class, then by arrival.
-type list struct {
-	classes [numClasses]struct {
-		head, tail *Waiter
-		len        int
-	}
-}
+func (l *list[T]) first() *T { return l.head.get() }
 
-func (l *list) first() *Waiter {
-	for i := range l.classes {
-		if w := l.classes[i].head; w != nil {
-			return w
-		}
-	}
-	return nil
-}
+func (l *list[T]) last() *T { return l.tail.get() }
 
-func (l *list) last(c Class) *Waiter { return l.classes[c].tail }
+func (l *list[T]) pushBack(n *link[T]) { l.insert(n, l.tail, nil) }
 
-// ahead returns how many would be served before a newcomer of class c.
-func (l *list) ahead(c Class) (n int) {
-	for i := range c + 1 {
-		n += l.classes[i].len
-	}
-	return n
-}
+func (l *list[T]) pushFront(n *link[T]) { l.insert(n, nil, l.head) }
 
-// insert puts w in its place. That is the back for a newcomer. A waiter that
-// returns to a list left it from the front, so the search from there is short.
-func (l *list) insert(w *Waiter) {
-	c := &l.classes[w.class]
-	w.list, w.prev, w.next = l, c.tail, nil
-	if c.tail != nil && c.tail.arrival > w.arrival {
-		w.next = c.head
-		for w.next.arrival < w.arrival {
-			w.next = w.next.next
-		}
-		w.prev = w.next.prev
-	}
-	if w.prev == nil {
-		c.head = w
+func (l *list[T]) insert(n, prev, next *link[T]) {
+	n.list, n.prev, n.next = l, prev, next
+	if prev == nil {
+		l.head = n
 	} else {
-		w.prev.next = w
+		prev.next = n
 	}
-	if w.next == nil {
-		c.tail = w
+	if next == nil {
+		l.tail = n
 	} else {
-		w.next.prev = w
+		next.prev = n
 	}
-	c.len++
+	l.len++
 }
 
-func (l *list) remove(w *Waiter) {
-	c := &l.classes[w.class]
-	if w.prev == nil {
-		c.head = w.next
-	} else {
-		w.prev.next = w.next
+func (n *link[T]) get() *T {
+	if n == nil {
+		return nil
 	}
-	if w.next == nil {
-		c.tail = w.prev
-	} else {
-		w.next.prev = w.prev
-	}
-	w.list, w.prev, w.next = nil, nil, nil
-	c.len--
+	return n.value
 }
 
-// take moves w here from the list that it is in.
-func (l *list) take(w *Waiter) {
-	w.list.remove(w)
-	l.insert(w)
+func (n *link[T]) listed() bool { return n.list != nil }
+
+// remove takes n out of its list, if it is in one.
+func (n *link[T]) remove() {
+	l := n.list
+	if l == nil {
+		return
+	}
+	if n.prev == nil {
+		l.head = n.next
+	} else {
+		n.prev.next = n.next
+	}
+	if n.next == nil {
+		l.tail = n.prev
+	} else {
+		n.next.prev = n.prev
+	}
+	n.list, n.prev, n.next = nil, nil, nil
+	l.len--
 }

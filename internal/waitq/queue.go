@@ -6,9 +6,6 @@
 package waitq
 
 import (
-	"cmp"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
@@ -22,7 +19,8 @@ const (
 	None      Refusal = iota // it is not refused
 	Full                     // no slot is free
 	Reserved                 // the free slots are kept for a higher class
-	KeyFull                  // its key has used its slots, or its places in the queue
+	KeyFull                  // its key holds all the slots that it may
+	GiveWay                  // the free slots are kept for keys that have used less
 	QueueFull                // the queue has no place
 	TooLate                  // it could not finish before its deadline
 	GaveUp                   // it stopped waiting
@@ -35,109 +33,125 @@ type Rules struct {
 	Limit    int // the slots in all
 	Places   int // for Urgent waiters, and as many again for Normal and Background together
 	Reserved int // the slots that Background calls leave free
-	PerKey   int // the most slots that one key may hold; zero means no limit
+	PerKey   int // the most slots that one key may hold; zero means that keys do not matter
 }
 
 // Queue is ready to use once it has been given its Rules.
 type Queue struct {
 	rules    Rules
-	waiting  classCounts // all waiters, parked ones included
-	ready    list        // the waiters that are not parked on a full key
-	keys     keyTable
+	waiting  classCounts
+	lines    [numClasses]*line // each is nil until a call of its class waits
 	arrivals uint64
+	grants   uint64
 	lastMove clock.Time // when a slot last changed hands
 
-	estimates [numClasses]latencyEstimate
+	keys keyTable
+	// Room is kept for refused Normal calls, and apart from that for Background
+	// ones, because a call never gives way to one of a lower class.
+	rooms [Background - Normal + 1]room
+
+	forecast forecast
+	crowding crowding
 }
 
 // SetRules changes the rules. Calls that wait or hold a slot carry on.
 func (q *Queue) SetRules(r Rules) {
 	recheck := r.PerKey != q.rules.PerKey
-	if q.rules = r; recheck {
-		q.unparkAll()
+	if q.rules = r; !recheck {
+		return
+	}
+	for _, l := range q.lines {
+		if l != nil {
+			for _, k := range l.keys() {
+				q.place(k)
+			}
+		}
 	}
 }
 
 // Len returns the number of waiters.
 func (q *Queue) Len() int { return q.waiting.total() }
 
+// Sharing reports whether keys hold slots. While they do, Check must hear of
+// every call that is refused, even one without a key.
+func (q *Queue) Sharing() bool { return q.keys.held() > 0 }
+
 // Check says whether a newcomer may take one of the free slots at once. Serve
-// the waiters first.
-func (q *Queue) Check(c *Claim, free int) Refusal {
-	switch {
-	case q.keyFull(q.keys.find(c.Key)):
-		return KeyFull
-	case q.mayTake(c.Class, free):
-		return None
-	case free > 0:
-		return Reserved
-	default:
-		return Full
+// the waiters first. If the call will not wait, a refusal gives its key a claim
+// on the slots that come free.
+func (q *Queue) Check(c *Claim, free int, now clock.Time) Refusal {
+	k := q.keys.get(c.Key, q.rules.Limit, now)
+	if q.rules.PerKey > 0 && k.waiting(c.Class) == 0 { // or it could pass its own waiters
+		q.update(k, k.held, now)
 	}
+	refusal := q.mayTake(c.Class, k, free, now)
+	if c.MaxWait == 0 && (refusal == Full || refusal == GiveWay) {
+		q.refused(c.Class, k, now)
+	}
+	return refusal
 }
 
 // Hold notes that a newcomer took a slot. It must pass the result to Release.
 func (q *Queue) Hold(key string, now clock.Time) *Key {
-	return q.hold(q.keys.findOrAdd(key), now)
+	k := q.keys.get(key, q.rules.Limit, now)
+	q.hold(k, now)
+	return q.named(k)
 }
 
 // Release notes that a call gave its slot back.
 func (q *Queue) Release(k *Key, now clock.Time) {
 	if q.lastMove = now; k != nil {
-		k.held--
-		q.tidy(k)
+		q.update(k, k.held-1, now)
 	}
 }
 
 // Join puts a call in the queue, or says why it should not wait.
 func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
-	key := q.keys.find(c.Key)
-	if !q.keyHasPlace(key, c.Class) {
-		return nil, KeyFull
+	k := q.keys.get(c.Key, q.rules.Limit, now)
+	if q.lines[c.Class] == nil {
+		q.lines[c.Class] = new(line)
 	}
-	if c.Class == Urgent {
+	if c.Class == Urgent || c.Class == Deferred {
 		deadline = clock.Never // never shed on a guess
 	}
-	estimate, ahead, slots := &q.estimates[c.Class], q.ready.ahead(c.Class), q.rules.Limit
-	if q.keyFull(key) {
-		// It waits for its own key's calls, which may be nothing like the others.
-		estimate, ahead, slots = &key.estimate, key.waiting[c.Class], q.rules.PerKey
+	if deadline != clock.Never && now.Add(q.timeToFinish(c.Class, k, PatienceOf(deadline, now), now)) > deadline {
+		q.ranOutOfTime(c.Class, k, now, deadline, now)
+		q.refused(c.Class, k, now)
+		return nil, TooLate
 	}
-	if deadline != clock.Never {
-		if need := estimate.finishIn(ahead, slots, now.Sub(q.lastMove), now); need > 0 && now.Add(need) > deadline {
-			return nil, TooLate
-		}
-	}
-	if !q.waiting.fits(c.Class, q.rules.Places) {
-		last := q.ready.last(Background)
-		if c.Class != Normal || last == nil {
-			return nil, QueueFull
-		}
-		q.Dismiss(last, QueueFull) // Background calls must not crowd others out of the queue
+	if !q.findPlace(c.Class, k, now) {
+		q.refused(c.Class, k, now)
+		return nil, q.noPlace(k)
 	}
 	q.arrivals++
 	q.waiting[c.Class]++
-	w := &Waiter{class: c.Class, deadline: deadline, estimate: estimate, arrival: q.arrivals, done: make(chan struct{})}
-	if w.key = q.keys.findOrAdd(c.Key); w.key != nil {
-		w.key.waiting[c.Class]++
+	w := &Waiter{
+		class: c.Class, key: q.named(k), lane: k.lane(c.Class),
+		arrival: q.arrivals, arrived: now, deadline: deadline, done: make(chan struct{}),
 	}
-	q.ready.insert(w)
+	w.link.value = w
+	q.lines[c.Class].add(w)
+	q.update(k, k.held, now)
+	if c.Class == Normal {
+		q.crowding.joined(deadline)
+	}
 	return w, None
 }
 
 // Next chooses the waiter that should have one of the free slots, or nil if none
 // should. The waiter stays in the queue until Grant.
 func (q *Queue) Next(free int, now clock.Time) *Waiter {
-	for w := q.ready.first(); w != nil; w = q.ready.first() {
-		switch {
-		case q.keyFull(w.key):
-			w.key.parked.take(w)
-		case !q.mayTake(w.class, free):
-			return nil
-		case w.deadline != clock.Never && now.Add(w.estimate.shortest(now)) > w.deadline:
-			q.Dismiss(w, TooLate) // the slot would be wasted on it
-		default:
-			return w
+	q.countUnkeyed(free, now)
+	for c := range numClasses {
+		for free > 0 && q.waiting[c] > 0 {
+			w := q.firstOf(c, free, now)
+			if w == nil {
+				break
+			}
+			if w.deadline == clock.Never || now.Add(q.forecast.shortest(c, w.key, PatienceOf(w.deadline, w.arrived), now)) <= w.deadline {
+				return w
+			}
+			q.Dismiss(w, TooLate, now) // the slot would be wasted on it
 		}
 	}
 	return nil
@@ -145,20 +159,30 @@ func (q *Queue) Next(free int, now clock.Time) *Waiter {
 
 // Grant ends a wait with a slot.
 func (q *Queue) Grant(w *Waiter, now clock.Time) {
-	q.hold(w.key, now)
-	q.Dismiss(w, None)
+	q.hold(w.lane.key, now)
+	q.Dismiss(w, None, now)
+	// A key's level is only brought up to date when something happens to it. Look
+	// at one waiting key each time, or one that was heavy could stay last for good.
+	q.grants++
+	if k := q.lines[w.class].frontOf(level(q.grants % numLevels)); k != nil {
+		q.update(k, k.held, now)
+	}
 }
 
 // Dismiss ends a wait with a refusal. It does nothing if the wait has ended.
-func (q *Queue) Dismiss(w *Waiter, why Refusal) {
-	if w.list == nil {
+func (q *Queue) Dismiss(w *Waiter, why Refusal, now clock.Time) {
+	if !w.link.listed() {
 		return
 	}
-	w.list.remove(w)
+	k := w.lane.key
+	q.lines[w.class].remove(w, why == None)
 	q.waiting[w.class]--
-	if w.key != nil {
-		w.key.waiting[w.class]--
-		q.tidy(w.key)
+	q.update(k, k.held, now)
+	if why == TooLate || why == GaveUp && now >= w.deadline {
+		q.ranOutOfTime(w.class, k, w.arrived, w.deadline, now)
+	}
+	if why == TooLate || why == GaveUp || why == QueueFull {
+		q.refused(w.class, k, now)
 	}
 	w.refusal = why
 	close(w.done)
@@ -166,68 +190,155 @@ func (q *Queue) Dismiss(w *Waiter, why Refusal) {
 
 // DismissFrom ends the waits of class c and of every class served after it.
 func (q *Queue) DismissFrom(c Class, why Refusal) {
-	q.unparkAll()
-	for ; c < numClasses; c++ {
-		for w := q.ready.last(c); w != nil; w = q.ready.last(c) {
-			q.Dismiss(w, why)
+	for now := clock.Now(); c < numClasses; c++ {
+		for q.waiting[c] > 0 {
+			q.Dismiss(q.lines[c].heaviest().waiters.last(), why, now)
 		}
 	}
 }
 
 // Observe learns from a call that has ended and still holds its slot. It needs no lock.
-func (q *Queue) Observe(c Class, k *Key, took time.Duration, cutShort bool, now clock.Time) {
-	q.estimates[c].observe(took, cutShort, now)
-	if k != nil && c <= Normal {
-		k.estimate.observe(took, cutShort, now)
+func (q *Queue) Observe(c Class, k *Key, p Patience, took time.Duration, cutShort bool, now clock.Time) {
+	q.forecast.observe(c, k, p, took, cutShort, now)
+}
+
+// firstOf returns the first waiter of a class that may take a slot, or nil.
+func (q *Queue) firstOf(c Class, free int, now clock.Time) *Waiter {
+	a := q.lines[c].first()
+	if a == nil {
+		return nil
+	}
+	switch q.mayTake(c, a.key, free, now) {
+	case None:
+		return a.waiters.first()
+	case GiveWay: // and so must every key behind it, but not the calls that have none
+		return q.keys.unkeyed.lane(c).waiters.first()
+	default:
+		return nil
 	}
 }
 
-func (q *Queue) mayTake(c Class, free int) bool {
-	return free > c.keepFree(q.rules.Reserved, q.rules.Limit)
+func (q *Queue) mayTake(c Class, k *Key, free int, now clock.Time) Refusal {
+	switch {
+	case q.capped(k):
+		return KeyFull
+	case free == 0:
+		return Full
+	case free <= c.keepFree(q.rules.Reserved, q.rules.Limit):
+		return Reserved
+	case q.named(k) == nil || q.rules.PerKey == 0:
+		return None
+	}
+	for to := Normal; to <= min(c, Background); to++ {
+		if free <= to.keepFree(q.rules.Reserved, q.rules.Limit)+q.rooms[to-Normal].keepFree(k.level, &q.keys, q.rules.Limit, now) {
+			return GiveWay
+		}
+	}
+	return None
 }
 
-func (q *Queue) keyFull(k *Key) bool {
-	return k != nil && q.rules.PerKey > 0 && k.held >= q.rules.PerKey
+// timeToFinish predicts how long a newcomer would take to wait and then run.
+func (q *Queue) timeToFinish(c Class, k *Key, p Patience, now clock.Time) time.Duration {
+	w := wait{ahead: q.lines[c].ahead(k.lane(c)), slots: q.rules.Limit, sinceMove: now.Sub(q.lastMove)}
+	for _, higher := range q.lines[:c] {
+		if higher != nil {
+			w.ahead += higher.readyUnder(numLevels)
+		}
+	}
+	if q.capped(k) {
+		w.ahead, w.slots, w.ownSlots = k.waiting(c), q.rules.PerKey, true
+	}
+	return q.forecast.finishIn(w, c, q.named(k), p, now)
 }
 
-// keyHasPlace gives a key the same share of the queue as it has of the slots.
-func (q *Queue) keyHasPlace(k *Key, c Class) bool {
-	r := &q.rules
-	if k == nil || r.PerKey == 0 || r.PerKey >= r.Limit {
+// findPlace reports whether a newcomer has a place in the queue. It may take
+// that of a Background call, or of a key that asks for more than its own does.
+func (q *Queue) findPlace(c Class, k *Key, now clock.Time) bool {
+	places, l := q.rules.Places, q.lines[c]
+	if c == Normal {
+		places = q.crowding.places(places, now)
+	}
+	var victim *Waiter
+	switch {
+	case c == Normal && q.waiting[Normal] >= places:
+		victim = l.victim(k.lane(c), places)
+	case q.waiting.fits(c, q.rules.Places):
 		return true
+	case c == Normal:
+		victim = q.lines[Background].heaviest().waiters.last()
+	default:
+		victim = l.victim(k.lane(c), places)
 	}
-	return k.waiting.fits(c, max(int(float64(r.Places)*float64(r.PerKey)/float64(r.Limit)), 1))
+	if victim != nil {
+		q.Dismiss(victim, q.noPlace(victim.lane.key), now)
+	}
+	return victim != nil
 }
 
-func (q *Queue) hold(k *Key, now clock.Time) *Key {
-	if q.lastMove = now; k != nil {
-		k.held++
+// noPlace returns the refusal for a call that has no place in the queue.
+func (q *Queue) noPlace(k *Key) Refusal {
+	if q.capped(k) {
+		return KeyFull // the pool may be nearly idle
+	}
+	return QueueFull
+}
+
+// refused gives a key that got no slot a claim on the next ones, unless it has all that it may.
+func (q *Queue) refused(c Class, k *Key, now clock.Time) {
+	if q.rules.PerKey > 0 && c != Deferred && !q.capped(k) {
+		q.rooms[max(c, Normal)-Normal].refused(k.level, &q.keys, q.rules.Limit, now)
+	}
+}
+
+// ranOutOfTime notes a call whose deadline was too near for it to wait its turn.
+func (q *Queue) ranOutOfTime(c Class, k *Key, arrived, deadline, now clock.Time) {
+	if c == Normal && !q.capped(k) && q.lines[c].readyUnder(k.level+1) > 0 {
+		q.crowding.lost(arrived, deadline, q.rules.Places, now)
+	}
+}
+
+func (q *Queue) capped(k *Key) bool {
+	return q.rules.PerKey > 0 && k.held >= q.rules.PerKey && q.named(k) != nil
+}
+
+// named returns k, or nil if k stands for the calls without a key.
+func (q *Queue) named(k *Key) *Key {
+	if k == &q.keys.unkeyed {
+		return nil
 	}
 	return k
 }
 
-// tidy sends a parked waiter back in line if there is room for it, and forgets
-// an unused key. It follows a departure too, because the one who left may have
-// been sent back for room that is now unclaimed.
-func (q *Queue) tidy(k *Key) {
-	if w := k.parked.first(); w != nil && !q.keyFull(k) {
-		q.ready.take(w)
+func (q *Queue) hold(k *Key, now clock.Time) {
+	if q.lastMove = now; q.named(k) != nil {
+		q.update(k, k.held+1, now)
 	}
-	q.keys.forgetIfUnused(k)
+	for i := range q.rooms {
+		q.rooms[i].admitted(k.level, &q.keys)
+	}
 }
 
-// unparkAll sends every parked waiter back in line. The newest goes first, so
-// that each lands at the front and insert has no search to make.
-func (q *Queue) unparkAll() {
-	var parked []*Waiter
-	for k := range maps.Values(q.keys.byName) {
-		for w := k.parked.first(); w != nil; w = k.parked.first() {
-			k.parked.remove(w)
-			parked = append(parked, w)
-		}
+// countUnkeyed works out what the calls without a key hold, since most of them
+// come and go unseen. One slot is let off: its call may be about to take a key.
+func (q *Queue) countUnkeyed(free int, now clock.Time) {
+	if q.rules.PerKey == 0 {
+		return
 	}
-	slices.SortFunc(parked, func(a, b *Waiter) int { return cmp.Compare(b.arrival, a.arrival) })
-	for _, w := range parked {
-		q.ready.insert(w)
+	if held := max(q.rules.Limit-free-q.keys.held()-1, 0); held != q.keys.unkeyed.held {
+		q.update(&q.keys.unkeyed, held, now)
+	}
+}
+
+// update notes that k holds the given slots, and puts its waiters where they now belong.
+func (q *Queue) update(k *Key, held int, now clock.Time) {
+	q.keys.update(k, held, now)
+	q.place(k)
+}
+
+func (q *Queue) place(k *Key) {
+	for c := range numClasses {
+		if k.waiting(c) > 0 {
+			q.lines[c].place(k.lane(c), q.capped(k))
+		}
 	}
 }

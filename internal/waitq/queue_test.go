@@ -61,7 +61,7 @@ func TestGivingUpAfterAGrantKeepsTheSlot(t *testing.T) {
 	q.SetRules(Rules{Limit: 10, Places: 1})
 	w := join(t, &q, Normal, "")
 	grantNext(t, &q, w)
-	q.Dismiss(w, GaveUp)
+	q.Dismiss(w, GaveUp, 0)
 	_, refusal := w.Result()
 	assert.Equal(t, None, refusal)
 }
