@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -76,6 +77,11 @@ func Used(t *testing.T) *bulkhead.Bulkhead {
 		AbandonBody(t, client, server.URL)
 		synctest.Wait()
 	}
+	for range 1000 { // the collector is what finds them
+		if b.Stats().AbandonedBodies < 6 {
+			runtime.GC()
+		}
+	}
 
 	bulkheadtest.Saturate(t, b)
 	do(1, ctx, Succeed) // waits a second in vain
@@ -92,6 +98,7 @@ func Used(t *testing.T) *bulkhead.Bulkhead {
 }
 
 // AbandonBody makes a request, and ends its context with the response body unread.
+// It is counted after a garbage collection.
 func AbandonBody(t *testing.T, client *http.Client, url string) {
 	t.Helper()
 	ctx, abandon := context.WithCancel(t.Context())
