@@ -2,12 +2,14 @@ package bulkhead
 
 import (
 	"cmp"
-	"container/list"
 	"context"
-	"sync"
+	"errors"
 	"time"
 
+	"github.com/bulkhead/bulkhead/internal/circuit"
 	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/deferred"
+	"github.com/bulkhead/bulkhead/internal/waitq"
 )
 
 // BacklogConfig describes a backlog to [NewBacklog].
@@ -15,13 +17,20 @@ type BacklogConfig[T any] struct {
 	// Size is the most items held at once, running ones included. Required.
 	Size int
 	// Handle does the deferred work, in a slot. Any error or panic means "try
-	// again", so it should return nil for a final "no" too. Required.
+	// again", so it should return nil for a final "no" too. The next try comes
+	// after 1 s at first and then twice as long each time, up to 30 s, plus up to a
+	// quarter at random. Required.
 	Handle func(context.Context, T) error
-	// OnGiveUp receives an item whose last attempt failed, with that error. It
-	// runs outside the slot, and may run concurrently. Required.
+	// OnGiveUp receives an item that will not be tried again, with the error of its
+	// last failure. It runs outside the slot, and may run concurrently. Required.
 	OnGiveUp func(ctx context.Context, item T, err error)
-	// Attempts is how often Handle may fail for one item. Rejections do not
-	// count, not even those that Handle returns. 0: 5.
+	// Attempts is exactly how often Handle may fail for one item. Rejections do not
+	// count, not even those that Handle returns.
+	//
+	// Zero means 5, but spares items in an outage: after the first, a failure counts
+	// only if most other calls have succeeded since the one before. For an item with
+	// a key, those calls are the other items of that key. An hour after its first
+	// failure the item is given up, with one last try if calls succeed by then.
 	Attempts int
 }
 
@@ -30,36 +39,12 @@ type BacklogConfig[T any] struct {
 // [Backlog.Add]. Every added item is handled, given up, or returned by
 // [Backlog.Shutdown], and only one of these.
 //
-// Items give way to live calls: they wait behind all others, and leave a quarter
-// of the slots free. They live in memory, so a crash loses them. An empty
-// backlog runs no goroutine.
+// Items wait behind live calls, and slow down if they crowd any out. They live
+// in memory, so a crash loses them. An empty backlog runs no goroutine.
 type Backlog[T any] struct {
-	b   *Bulkhead
-	cfg BacklogConfig[T]
-
-	mu         sync.Mutex
-	items      list.List               // every unfinished *backlogItem[T], oldest first
-	keyQueues  map[string]*keyQueue[T] // those that are neither running nor resting, by key
-	open       []*keyQueue[T]          // the keyQueues whose first item may ask for a slot
-	dispatcher *dispatcher             // nil while there is nothing to do
-	closed     bool
-}
-
-type backlogItem[T any] struct {
-	ctx      context.Context
-	value    T
-	key      string
-	tries    int // that reached Handle
-	failures int // those of tries that use up an attempt
-	element  *list.Element
-	rest     *time.Timer // makes it ready again
-}
-
-// keyQueue is the items of one key. Only its first asks the bulkhead for a slot, so
-// a backlog has few waiters, and a key that is full holds up no other.
-type keyQueue[T any] struct {
-	key   string
-	items []*backlogItem[T]
+	b     *Bulkhead
+	cfg   BacklogConfig[T]
+	items *deferred.Dispatcher[T]
 }
 
 // NewBacklog returns an empty backlog on b, or an error that names each bad field.
@@ -72,46 +57,40 @@ func NewBacklog[T any](b *Bulkhead, cfg BacklogConfig[T]) (*Backlog[T], error) {
 	if err := v.err(b.settings.Load().Name); err != nil {
 		return nil, err
 	}
-	cfg.Attempts = cmp.Or(cfg.Attempts, 5)
-	return &Backlog[T]{b: b, cfg: cfg, keyQueues: map[string]*keyQueue[T]{}}, nil
+	q := &Backlog[T]{b: b, cfg: cfg}
+	q.items = deferred.NewDispatcher(deferred.Config[T]{
+		Size: cfg.Size, Attempts: cfg.Attempts, Acquire: q.acquire, GiveUp: q.giveUp,
+		IsFailure: func(err error) bool { return !errors.Is(err, ErrRejected) },
+		// A worker that waits on a full key, or is in a slow OnGiveUp, holds no slot.
+		Workers: func() int { return 2 * max(b.settings.Load().Limit, 1) },
+		Calls: func() deferred.Tally {
+			succeeded, failed := b.stats.Outcomes()
+			return deferred.Tally{Succeeded: int64(succeeded), Failed: int64(failed)}
+		},
+	})
+	return q, nil
 }
 
 // Add accepts an item, and never blocks. If the backlog is full, or it or the
 // bulkhead is shut down, the error is a [*RejectedError] and the item was not
 // accepted. The item keeps the values of ctx but not its cancellation.
 func (q *Backlog[T]) Add(ctx context.Context, item T) error {
-	c := q.b.newCall(ctx, &call{now: clock.Now()})
-	if reason := q.add(&backlogItem[T]{ctx: context.WithoutCancel(ctx), value: item, key: c.Key}); reason != noReason {
-		return q.b.reject(ctx, c, reason, 0)
+	c, err := q.b.newCall(ctx, &call{now: clock.Now()}), deferred.ErrClosed
+	if !q.b.sem.isShutDown() {
+		err = q.items.Add(context.WithoutCancel(ctx), c.Key, item)
 	}
-	return nil
-}
-
-func (q *Backlog[T]) add(it *backlogItem[T]) Reason {
-	q.mu.Lock()
-	defer q.mu.Unlock()
 	switch {
-	case q.closed || q.b.sem.isShutDown():
-		return ReasonShutdown
-	case q.items.Len() >= q.cfg.Size:
-		return ReasonBacklogFull
+	case err == nil:
+		return nil
+	case errors.Is(err, deferred.ErrFull):
+		return q.b.reject(ctx, c, ReasonBacklogFull, 0)
+	default:
+		return q.b.reject(ctx, c, ReasonShutdown, 0)
 	}
-	it.element = q.items.PushBack(it)
-	if q.dispatcher == nil {
-		q.dispatcher = newDispatcher()
-		go q.work(q.dispatcher)
-	}
-	q.enqueueLocked(it)
-	q.dispatcher.wake()
-	return noReason
 }
 
 // Len returns the number of unfinished items.
-func (q *Backlog[T]) Len() int {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.items.Len()
-}
+func (q *Backlog[T]) Len() int { return q.items.Len() }
 
 // Shutdown refuses new items and works off the rest. Call it before shutting
 // down the bulkhead.
@@ -121,27 +100,50 @@ func (q *Backlog[T]) Len() int {
 // handlers and still waits for them to return, since only they know whether
 // their items are finished.
 func (q *Backlog[T]) Shutdown(ctx context.Context) (unfinished []T, err error) {
-	q.mu.Lock()
-	q.closed = true
-	s := q.dispatcher
-	q.mu.Unlock()
-	if s == nil {
-		return nil, nil
-	}
-	stop := context.AfterFunc(ctx, func() { s.cancel(ctx.Err()) })
-	defer stop()
-	<-s.done
+	return q.items.Shutdown(ctx)
+}
 
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for e := q.items.Front(); e != nil; e = e.Next() {
-		unfinished = append(unfinished, e.Value.(*backlogItem[T]).value)
+func (q *Backlog[T]) acquire(ctx context.Context, item T) (run func(done func(error)), _ deferred.Refusal) {
+	c := q.b.newDeferredCall(ctx)
+	c.lender = nil // an item outlives the call that added it
+	p, err := q.b.acquire(ctx, c)
+	if err == nil {
+		handle := func(ctx context.Context) error { return q.cfg.Handle(ctx, item) }
+		return func(done func(error)) { q.b.runDeferred(ctx, p, handle, done) }, deferred.Refusal{}
 	}
-	q.items.Init()
-	clear(q.keyQueues)
-	q.open = nil
-	if unfinished == nil {
-		return nil, nil
+	rejection, ok := errors.AsType[*RejectedError](err)
+	if !ok || rejection.Reason == ReasonShutdown {
+		return nil, deferred.Refusal{Pause: defaultPause, Final: err}
 	}
-	return unfinished, s.err
+	keyOnly := rejection.Reason != ReasonDisabled && q.b.breaker.Current().State() == circuit.Closed
+	return nil, deferred.Refusal{Pause: pauseAfter(rejection), KeyOnly: keyOnly}
+}
+
+func (q *Backlog[T]) giveUp(ctx context.Context, item T, err error) {
+	_ = q.b.settings.Load().log.RecoverAndLog(ctx, func() { q.cfg.OnGiveUp(ctx, item, err) }) // logged there
+}
+
+// newDeferredCall describes a backlog's item or a group's function.
+func (b *Bulkhead) newDeferredCall(ctx context.Context) *call {
+	c := b.newCall(ctx, new(call))
+	c.Class, c.MaxWait = waitq.Deferred, waitForever
+	return c
+}
+
+// defaultPause follows a rejection that gives no RetryAfter, as during another
+// call's trial. A full pool needs no pause, because deferred calls queue for it.
+const defaultPause = time.Second
+
+func pauseAfter(r *RejectedError) time.Duration { return cmp.Or(r.RetryAfter, defaultPause) }
+
+var errGoexit = errors.New("bulkhead: the function called runtime.Goexit")
+
+// runDeferred runs fn in p's slot, and tells done how it ended, even if that was
+// by a panic or runtime.Goexit. A panic is logged with its stack.
+func (b *Bulkhead) runDeferred(ctx context.Context, p *Permit, fn func(context.Context) error, done func(error)) {
+	err := errGoexit
+	defer func() { done(err) }()
+	if panicErr := b.settings.Load().log.RecoverAndLog(ctx, func() { err = p.run(fn) }); panicErr != nil {
+		err = panicErr
+	}
 }

@@ -100,20 +100,6 @@ func TestBacklog(t *testing.T) {
 		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, other.Add(t.Context(), 2)).Reason)
 		assert.Len(t, l.fates, 2)
 	})
-	inBubble(t, "retries with backoff, then gives up", func(t *testing.T) {
-		var tries []time.Time
-		l := newLedger(t, newBulkhead(t, bulkhead.Config{}), 1, func(context.Context, int) error {
-			tries = append(tries, time.Now())
-			return errBoom
-		})
-		l.fill(t, 1)
-		l.drain(t)
-		assert.Equal(t, []string{"given up: boom"}, l.fates[0])
-		require.Len(t, tries, 5)
-		for i := range 4 {
-			assert.InEpsilon(t, 1125*time.Millisecond<<i, tries[i+1].Sub(tries[i]), 0.12)
-		}
-	})
 	inBubble(t, "sits out an open circuit without using up attempts", func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{})
 		var order []int
@@ -121,7 +107,7 @@ func TestBacklog(t *testing.T) {
 		b.ForceCircuitOpen()
 		l.fill(t, 100)
 		time.Sleep(10 * time.Minute)
-		assert.LessOrEqual(t, b.Stats().Rejected, uint64(121), "one try for each cooldown")
+		assert.Zero(t, b.Stats().Rejected, "nothing was shed")
 		b.ResetCircuit()
 		l.drain(t)
 		assert.Len(t, order, 100)
@@ -135,6 +121,32 @@ func TestBacklog(t *testing.T) {
 		assert.Positive(t, l.Len(), "the backlog was busy throughout")
 		assert.Less(t, live.share(&live.rejected), 0.01)
 		l.drain(t)
+	})
+	inBubble(t, "uses the one slot that live calls leave", func(t *testing.T) {
+		b, begun := newBulkhead(t, bulkhead.Config{Limit: 10}), time.Now()
+		hold(t, b, 9)
+		l := newLedger(t, b, 20, eachTaking(time.Second))
+		l.fill(t, 20)
+		l.drain(t)
+		assert.Equal(t, 20*time.Second, time.Since(begun))
+	})
+	inBubble(t, "leaves the Reserved slots alone", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, Reserved: 2})
+		held, l := hold(t, b, 8), newLedger(t, b, 1, eachTaking(0))
+		l.fill(t, 1)
+		time.Sleep(time.Second)
+		assert.Equal(t, 1, l.Len())
+		release(held[:1])
+		l.drain(t)
+	})
+	inBubble(t, "is back at full speed a second after the live calls that it crowded out", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 4})
+		l := newLedger(t, b, 300, eachTaking(time.Second))
+		l.fill(t, 300)
+		newFlow(1).steady(b, 200, 100*time.Millisecond, 10*time.Second).wait()
+		begun, left := time.Now(), l.Len()
+		l.drain(t)
+		assert.InDelta(t, left/3, time.Since(begun).Seconds(), 2)
 	})
 	inBubble(t, "waits behind a live call that came later", func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{MaxWait: time.Second})
@@ -237,6 +249,134 @@ func TestBacklog(t *testing.T) {
 		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, err).Reason)
 		assert.Equal(t, []int{1, 2}, unfinished)
 	})
+}
+
+// attempts is a backlog that notes when items are tried and given up.
+type attempts struct {
+	ledger
+	tries   map[int][]time.Time
+	givenUp map[int]time.Duration // since the backlog was made
+}
+
+func newAttempts(t *testing.T, b *bulkhead.Bulkhead, exactly int, handle func(context.Context, int) error) *attempts {
+	a, begun := &attempts{tries: map[int][]time.Time{}, givenUp: map[int]time.Duration{}}, time.Now()
+	var err error
+	a.Backlog, err = bulkhead.NewBacklog(b, bulkhead.BacklogConfig[int]{
+		Size: 1000, Attempts: exactly,
+		Handle: func(ctx context.Context, item int) error {
+			a.mu.Lock()
+			a.tries[item] = append(a.tries[item], time.Now())
+			a.mu.Unlock()
+			return handle(ctx, item)
+		},
+		OnGiveUp: func(_ context.Context, item int, err error) {
+			assert.ErrorIs(t, err, errBoom)
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.givenUp[item] = time.Since(begun)
+		},
+	})
+	require.NoError(t, err)
+	return a
+}
+
+// downFor returns a dependency that fails every call for d, and then works.
+func downFor(d time.Duration) func(context.Context, int) error {
+	back := time.Now().Add(d)
+	return func(context.Context, int) error {
+		if time.Sleep(20 * time.Millisecond); time.Now().Before(back) {
+			return errBoom
+		}
+		return nil
+	}
+}
+
+const forever = 1000 * time.Hour
+
+func TestBacklogAttempts(t *testing.T) {
+	inBubble(t, "bad items get five tries with backoff while live calls succeed", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 50})
+		a := newAttempts(t, b, 0, downFor(forever))
+		a.fill(t, 30)
+		newFlow(1).steady(b, 10, time.Millisecond, time.Minute).wait()
+		a.drain(t)
+		require.Len(t, a.givenUp, 30)
+		tries := a.tries[7]
+		require.Len(t, tries, 5)
+		for i := range 4 {
+			assert.InEpsilon(t, 1125*time.Millisecond<<i, tries[i+1].Sub(tries[i]), 0.14)
+		}
+	})
+	inBubble(t, "a bad item gets five tries while other items succeed", func(t *testing.T) {
+		a := newAttempts(t, newBulkhead(t, bulkhead.Config{Limit: 4}), 0, func(_ context.Context, item int) error { return map[int]error{0: errBoom}[item] })
+		for item := range 300 {
+			require.NoError(t, a.Add(t.Context(), item))
+			time.Sleep(100 * time.Millisecond)
+		}
+		a.drain(t)
+		assert.Len(t, a.tries[0], 5)
+	})
+	for _, breaker := range []*bulkhead.BreakerConfig{nil, {}} {
+		name := fmt.Sprint(" with breaker ", breaker != nil)
+		inBubble(t, "no item is given up in an outage of 59 minutes"+name, func(t *testing.T) {
+			a := newAttempts(t, newBulkhead(t, bulkhead.Config{Limit: 20, Breaker: breaker}), 0, downFor(59*time.Minute))
+			a.fill(t, 30)
+			a.drain(t)
+			assert.Empty(t, a.givenUp)
+		})
+		inBubble(t, "an item is given up an hour after its first failure"+name, func(t *testing.T) {
+			a, begun := newAttempts(t, newBulkhead(t, bulkhead.Config{Limit: 20, Breaker: breaker}), 0, downFor(forever)), time.Now()
+			a.fill(t, 30)
+			a.drain(t)
+			require.Len(t, a.givenUp, 30)
+			for item, at := range a.givenUp {
+				assert.InDelta(t, 3600, (at - a.tries[item][0].Sub(begun)).Seconds(), 1)
+			}
+		})
+	}
+	inBubble(t, "no item is given up while most calls fail and a few succeed", func(t *testing.T) {
+		b, down, calls := newBulkhead(t, bulkhead.Config{Limit: 20}), downFor(2*time.Minute), 0
+		a := newAttempts(t, b, 0, down)
+		a.fill(t, 30)
+		newFlow(1).send(20, 2*time.Minute, func() func() error {
+			work := fail
+			if calls++; calls%5 == 0 {
+				work = succeed
+			}
+			return func() error { return b.Do(t.Context(), work) }
+		}).wait()
+		a.drain(t)
+		assert.Empty(t, a.givenUp)
+	})
+	inBubble(t, "no item is given up in its own key's outage", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 20, PerKey: 5})
+		a := newAttempts(t, b, 0, downFor(2*time.Minute))
+		require.NoError(t, a.Add(b.WithKey(t.Context(), "down"), 0))
+		newFlow(1).steady(b, 10, time.Millisecond, 2*time.Minute).wait()
+		a.drain(t)
+		assert.Empty(t, a.givenUp)
+	})
+	inBubble(t, "an item that queued past its hour behind healthy ones has a last try", func(t *testing.T) {
+		a := newAttempts(t, newBulkhead(t, bulkhead.Config{}), 0, func(ctx context.Context, item int) error {
+			if item == 0 {
+				return errBoom
+			}
+			return taking(30 * time.Second)(ctx)
+		})
+		a.fill(t, 200)
+		a.drain(t)
+		assert.Len(t, a.tries[0], 2)
+		assert.Len(t, a.givenUp, 1)
+	})
+	for _, exactly := range []int{1, 3, 200} {
+		inBubble(t, fmt.Sprint("Attempts is exactly ", exactly, " even in an outage"), func(t *testing.T) {
+			a := newAttempts(t, newBulkhead(t, bulkhead.Config{}), exactly, downFor(forever))
+			a.fill(t, 1)
+			a.drain(t)
+			assert.Len(t, a.tries[0], exactly)
+			assert.Len(t, a.givenUp, 1)
+		})
+	}
 }
 
 func TestEveryBacklogItemEndsExactlyOnce(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/deferred"
 	"github.com/bulkhead/bulkhead/internal/stats"
 	"github.com/bulkhead/bulkhead/internal/waitq"
 )
@@ -19,7 +20,7 @@ import (
 
 func semaphoreWith(t *testing.T, limit, held int) *semaphore {
 	s := new(semaphore)
-	s.init(new(stats.SaturationTimer))
+	s.init(new(stats.SaturationTimer), new(deferred.Interrupts[*Permit]))
 	s.configure(waitq.Rules{Limit: limit, Places: limit}, false)
 	for range held {
 		require.True(t, s.takeFast(0))

@@ -88,6 +88,13 @@ func (r *Recorder) Rejected() (n uint64) {
 	return n
 }
 
+// Outcomes returns how many calls have succeeded and failed.
+func (r *Recorder) Outcomes() (succeeded, failed uint64) {
+	var t Totals
+	r.Read(&t)
+	return t.Counts[Succeeded], t.Counts[Failed] + t.Counts[TimedOut] + t.Counts[Panicked]
+}
+
 // Waited notes how long a call waited for a slot.
 func (r *Recorder) Waited(d time.Duration) { r.waits.Observe(max(d, 0)) }
 

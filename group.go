@@ -1,0 +1,134 @@
+package bulkhead
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bulkhead/bulkhead/internal/circuit"
+)
+
+// Group runs a batch of functions through a bulkhead, as fast as live calls
+// allow. Make one with [Bulkhead.Group].
+//
+// Its functions are never shed. Like a [Backlog]'s items they wait behind live
+// calls, slow down if they crowd any out, and sit out a tripped circuit.
+// Shutdown, limit 0 or a forced circuit ends the group with that rejection.
+type Group struct {
+	b        *Bulkhead
+	ctx      context.Context
+	group    *errgroup.Group
+	panicked atomic.Pointer[any] // the first panic's value
+	// failing keeps the slot of a function that failed from starting the next. The
+	// context ends only after that slot is back, or the failure would read as canceled.
+	failing atomic.Bool
+}
+
+// Group returns a new group and its context, as [errgroup.WithContext] does. The
+// context ends when a function fails or Wait returns.
+//
+// If ctx comes from a live permit of this bulkhead, that slot is one of the
+// group's places, so the group makes progress even in a full pool.
+func (b *Bulkhead) Group(ctx context.Context) (*Group, context.Context) {
+	group, ctx := errgroup.WithContext(ctx)
+	return &Group{b: b, ctx: ctx, group: group}, ctx
+}
+
+// Go blocks until fn has a slot, and runs it there on a new goroutine. If the
+// group's context ends first, fn never runs, and Wait returns an error.
+//
+// Do not call Go from the group's own functions: they could all be waiting for
+// each other's slots. A function may make a group of its own instead.
+func (g *Group) Go(fn func(context.Context) error) {
+	p, err := g.acquire()
+	if err != nil {
+		g.fail(err)
+		return
+	}
+	if g.failing.Load() {
+		p.finish(ignored)
+		<-g.ctx.Done()
+		return
+	}
+	g.group.Go(func() error {
+		g.b.runDeferred(g.ctx, p, func(ctx context.Context) error { return g.watch(ctx, fn) }, g.fail)
+		return nil
+	})
+}
+
+// Wait blocks until every function that started has returned. It returns nil only
+// if all of them ran and returned nil, and otherwise the first error. If one
+// panicked, Wait panics with the same value.
+func (g *Group) Wait() error {
+	err := g.group.Wait()
+	if value := g.panicked.Load(); value != nil {
+		panic(*value)
+	}
+	return err
+}
+
+// fail ends the group, unless err is nil.
+func (g *Group) fail(err error) {
+	if err != nil {
+		g.group.Go(func() error { return err })
+		<-g.ctx.Done() // so that no later Go starts anything
+	}
+}
+
+// watch runs fn, and notes how it ended while it still holds its slot. A panic
+// goes on, to be counted and logged.
+func (g *Group) watch(ctx context.Context, fn func(context.Context) error) (err error) {
+	err = errGoexit // or a panic
+	defer func() {
+		if err != nil {
+			g.failing.Store(true)
+		}
+		if value := recover(); value != nil {
+			g.panicked.CompareAndSwap(nil, &value)
+			panic(value)
+		}
+	}()
+	return fn(ctx)
+}
+
+func (g *Group) acquire() (*Permit, error) {
+	for {
+		if p, err := g.ask(); p != nil || err != nil {
+			return p, err
+		}
+	}
+}
+
+// ask waits for a slot or sits out one rejection. It returns neither a permit nor
+// an error when it is time to ask again.
+func (g *Group) ask() (*Permit, error) {
+	c := g.b.newDeferredCall(g.ctx)
+	interrupt, stop := g.b.interrupts.Listen(c.lender)
+	defer stop()
+	// A borrowed slot or a tripped circuit would hide these rejections from acquire.
+	switch {
+	case g.b.sem.isShutDown():
+		return nil, g.b.reject(g.ctx, c, ReasonShutdown, 0)
+	case g.b.settings.Load().Limit == 0:
+		return nil, g.b.reject(g.ctx, c, ReasonDisabled, 0)
+	case g.b.breaker.Current().State() == circuit.Forced:
+		return nil, g.b.reject(g.ctx, c, ReasonCircuitOpen, 0)
+	}
+	c.interrupt = interrupt
+	p, err := g.b.acquire(g.ctx, c)
+	rejection, ok := errors.AsType[*RejectedError](err)
+	if !ok {
+		return p, err
+	}
+	pause := time.NewTimer(pauseAfter(rejection))
+	defer pause.Stop()
+	select {
+	case <-pause.C:
+	case <-interrupt:
+	case <-g.ctx.Done():
+	}
+	return nil, nil
+}

@@ -1,0 +1,63 @@
+package deferred
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	defaultAttempts = 5
+	// longestFailing is how long an item may fail under the default attempts. It
+	// outlasts most outages, and keeps a dead dependency from holding items for ever.
+	longestFailing = time.Hour
+
+	firstBackoff   = time.Second
+	longestBackoff = 30 * time.Second
+)
+
+// Tally is a running count of the calls that ended.
+type Tally struct{ Succeeded, Failed int64 }
+
+func (t Tally) minus(u Tally) Tally { return Tally{t.Succeeded - u.Succeeded, t.Failed - u.Failed} }
+
+// witnesses are the calls that show whether an item's dependency works.
+type witnesses struct{ live, items Tally }
+
+// retries is one item's record of failures.
+type retries struct {
+	rests    int       // times that it has backed off
+	failures int       // attempts used up
+	seen     witnesses // at its last failure
+	lastErr  error     // nil until it fails
+}
+
+// fail notes a failure, and reports whether it used up the last attempt.
+// attempts is the exact number allowed, or zero for the default.
+func (r *retries) fail(err error, attempts int, now witnesses) (last bool) {
+	if attempts > 0 || r.lastErr == nil || r.workedSince(now) {
+		r.failures++
+	}
+	r.lastErr, r.seen = err, now
+	return r.failures >= cmp.Or(attempts, defaultAttempts)
+}
+
+// workedSince reports whether most calls have succeeded since the item last
+// failed. Live calls decide if there were any, as a backlog may be full of bad items.
+func (r *retries) workedSince(now witnesses) bool {
+	t := now.live.minus(r.seen.live)
+	if t.Succeeded <= 0 && t.Failed <= 0 {
+		t = now.items.minus(r.seen.items)
+	}
+	return t.Succeeded > 0 && t.Succeeded >= t.Failed
+}
+
+func (r *retries) lastError() error { return r.lastErr }
+
+// backoff returns the wait before the next try. The jitter spreads out the
+// items that failed together.
+func (r *retries) backoff() time.Duration {
+	d := min(firstBackoff<<min(r.rests, 10), longestBackoff)
+	r.rests++
+	return d + rand.N(d/4)
+}
