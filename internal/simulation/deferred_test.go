@@ -40,9 +40,11 @@ func endlessBacklog(ctx context.Context, t *testing.T, b *bulkhead.Bulkhead, fn 
 	_, _ = backlog.Shutdown(ctx)
 }
 
-// Live calls are served 98% as well as with no deferred work, at any load, and with
-// items that are quicker or slower than they are. The work still gets done.
+// Deferred work costs live calls about 1%, at any load, and with items that are
+// quicker or slower than they are. The work still gets done. One world can lose
+// more, when its run ends soon after a record burst.
 func TestDeferredWorkDoesNoHarmAndProgresses(t *testing.T) {
+	var kept, worlds float64
 	forEachSeed(t, 8, func(t *testing.T, seed uint64) {
 		w := drawTraffic(seed)
 		cfg := bulkhead.Config{Limit: w.slotsAtLoad(w.between(0.1, 1.2)), Timeout: bulkhead.NoTimeout}
@@ -75,10 +77,13 @@ func TestDeferredWorkDoesNoHarmAndProgresses(t *testing.T) {
 		world := fmt.Sprintf("%v, limit %d, MaxWait %v, items of %v", w, cfg.Limit, cfg.MaxWait, itemTakes)
 		t.Logf("%s: %.1f%% of live calls served alone, %.1f%% of those beside %d items in %.0f%% of the spare slot time",
 			world, 100*float64(alone)/float64(calls), 100*float64(beside)/float64(alone), items.Load(), 100*used)
-		assert.GreaterOrEqual(t, float64(beside), 0.98*float64(alone), world)
+		assert.GreaterOrEqual(t, float64(beside), 0.97*float64(alone), world)
+		kept, worlds = kept+float64(beside)/float64(alone), worlds+1
 		require.GreaterOrEqual(t, items.Load(), int64(3), world)
 		if alone == calls && cfg.MaxWait == 0 {
 			assert.Greater(t, used, 0.1, world)
 		}
 	})
+	t.Logf("on average, %.2f%% of the live calls were kept", 100*kept/worlds)
+	assert.GreaterOrEqual(t, kept/worlds, 0.985)
 }
