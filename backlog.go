@@ -112,7 +112,10 @@ func (q *Backlog[T]) acquire(ctx context.Context, item T) (run func(done func(er
 		return func(done func(error)) { q.b.runDeferred(ctx, p, handle, done) }, deferred.Refusal{}
 	}
 	rejection, ok := errors.AsType[*RejectedError](err)
-	if !ok || rejection.Reason == ReasonShutdown {
+	switch {
+	case !ok: // Shutdown's context has ended, and has its own error to report
+		return nil, deferred.Refusal{Pause: defaultPause}
+	case rejection.Reason == ReasonShutdown:
 		return nil, deferred.Refusal{Pause: defaultPause, Final: err}
 	}
 	keyOnly := rejection.Reason != ReasonDisabled && q.b.breaker.Current().State() == circuit.Closed

@@ -239,6 +239,18 @@ func TestBacklog(t *testing.T) {
 		assert.Equal(t, 3*time.Second, time.Since(begun))
 		l.drain(t)
 	})
+	inBubble(t, "reports the deadline when no item ever had a slot", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		hold(t, b, 1)
+		for range 20 { // the item's cancellation races with the deadline
+			l := newLedger(t, b, 1, eachTaking(0))
+			l.fill(t, 1)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			_, err := l.Shutdown(ctx)
+			cancel()
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+		}
+	})
 	inBubble(t, "keeps its items when the bulkhead shuts down first", func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{})
 		l := newLedger(t, b, 3, eachTaking(time.Second))

@@ -112,7 +112,6 @@ func TestAProvisionalOrderIsValidatedLater(t *testing.T) {
 	for _, tc := range []struct{ answer, checks, reviews int }{
 		{http.StatusOK, 1, 0},
 		{http.StatusUnprocessableEntity, 1, 1},
-		{http.StatusInternalServerError, 5, 1},
 	} {
 		t.Run(http.StatusText(tc.answer), func(t *testing.T) {
 			inShop(t, func(t *testing.T, s *shop) {
@@ -129,6 +128,20 @@ func TestAProvisionalOrderIsValidatedLater(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAProvisionalOrderIsReviewedAfterAnHourOfOutage(t *testing.T) {
+	inShop(t, func(t *testing.T, s *shop) {
+		s.answer("merchants", http.StatusInternalServerError, 0)
+		free := bulkheadtest.Saturate(t, s.merchants.Bulkhead)
+		assert.Equal(t, http.StatusAccepted, s.order().Code)
+		free()
+		time.Sleep(59 * time.Minute)
+		assert.Equal(t, 1, s.unvalidated.Len())
+		time.Sleep(2 * time.Minute)
+		require.NoError(t, s.stop())
+		assert.Len(t, s.reviewed, 1)
+	})
 }
 
 func TestNoOrderIsAcceptedThatCannotBeValidatedLater(t *testing.T) {
