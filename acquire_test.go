@@ -115,7 +115,7 @@ func TestRejectionLog(t *testing.T) {
 	t.Run("a clock that goes backwards does not silence it", func(t *testing.T) {
 		var logs logRecorder
 		b := newBulkhead(t, bulkhead.Config{Logger: logs.logger()})
-		require.NoError(t, b.SetLimit(0))
+		hold(t, b, 1)
 		reject(t.Context(), t, b, 1)
 		synctest.Test(t, func(t *testing.T) { reject(t.Context(), t, b, 1) })
 		assert.Len(t, logs.all(), 2)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
@@ -50,7 +49,7 @@ const idleShare = 0.01
 // growing: the pool is full because the bulkhead is doing its job. The normal is
 // learned from calls that succeed, and at most doubles in twelve hours.
 func (b *Bulkhead) Advise() Advice {
-	b.advance(clock.Now())
+	b.catchUp()
 	s, inForce := b.settings.Load(), b.sem.currentLimit()
 	o, limit := b.stats.LastMinute(inForce), s.Limit
 	keep := func(v Verdict, why string) Advice { return Advice{v, limit, why} }

@@ -118,7 +118,7 @@ func (q *Backlog[T]) acquire(ctx context.Context, item T) (run func(done func(er
 	case rejection.Reason == ReasonShutdown:
 		return nil, deferred.Refusal{Pause: defaultPause, Final: err}
 	}
-	keyOnly := rejection.Reason != ReasonDisabled && q.b.breaker.Current().State() == circuit.Closed
+	keyOnly := rejection.Reason != ReasonDisabled && q.b.circuits.State() == circuit.Closed
 	return nil, deferred.Refusal{Pause: pauseAfter(rejection), KeyOnly: keyOnly}
 }
 

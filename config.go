@@ -1,15 +1,13 @@
 package bulkhead
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/bulkhead/bulkhead/internal/circuit"
-	"github.com/bulkhead/bulkhead/internal/logx"
 )
 
 const (
@@ -22,93 +20,99 @@ const (
 )
 
 // Config describes a bulkhead to [New]. Name, Limit and Timeout are required.
+// [Bulkhead.Update] can change all but Name later.
 type Config struct {
 	// Name identifies the dependency in errors, logs and metrics.
 	Name string
 	// Limit is how many calls may run at once, from 1 to [MaxLimit]. [Size] helps
 	// to choose it.
 	Limit int
-	// Timeout bounds each admitted call, its response body or stream included.
-	// Time spent waiting for a slot is not part of it. [NoTimeout]: none.
+	// Timeout is how long a call may run, including its response body or stream.
+	// Time spent waiting for a slot does not count. Use [NoTimeout] for no limit.
 	Timeout time.Duration
-	// Ceiling is the most this process may ever hold. It bounds Limit,
-	// [Bulkhead.SetLimit] and advice. 0: none.
+	// IdleTimeout is the longest that a call may wait for the dependency's next
+	// bytes or message, including its first. It applies to the HTTP client, the gRPC
+	// interceptors and [Permit.Await]. Zero means no limit.
+	IdleTimeout time.Duration
+	// Ceiling is the highest that the limit may ever be set or advised. Zero means
+	// no ceiling.
 	Ceiling int
-	// MaxWait is how long a call may wait for a slot. 0: fail fast.
+	// MaxWait is how long a call may wait for a slot. Zero means that a call which
+	// finds none is rejected at once.
 	MaxWait time.Duration
-	// MaxQueue is how many calls may wait. It needs MaxWait. 0: as many as the limit.
+	// MaxQueue is how many calls may wait. [Urgent] calls, which wait even without
+	// MaxWait, have as many places of their own. Zero means as many as the limit.
 	MaxQueue int
 
-	// Critical calls are never skipped, and each rejection is logged at Error level.
+	// Critical calls are never skipped, and each rejection is logged at Error level
+	// for as long as the log keeps up.
 	Critical bool
-	// Breaker adds a circuit breaker. nil: none. &BreakerConfig{}: the defaults.
+	// Breaker adds a circuit breaker. Use &BreakerConfig{} for the defaults.
 	Breaker *BreakerConfig
-	// IsFailure says which errors count against the dependency. A call whose
-	// error does not is counted as a success. nil: all do.
+	// IsFailure says which errors count against the dependency. A call with any
+	// other error counts as a success. If it is nil, all errors count but sql.ErrNoRows.
 	IsFailure func(error) bool
-	// FallbackOn says which errors of a call that ran also go to its fallbacks.
-	// nil: none do.
+	// FallbackOn says which errors of a call that ran also go to its fallbacks. If
+	// it is nil, none do.
 	FallbackOn func(error) bool
-	// Logger receives rejections, circuit changes and errors that have no caller
-	// to go to. nil: [slog.Default], looked up for each record.
+	// Logger receives rejections, changes, overdue calls, and errors that have no
+	// caller to go to. If it is nil, [slog.Default] is looked up for each record.
 	Logger *slog.Logger
 
-	// Reserved is how many slots [Background] calls leave free. 0: none.
+	// Reserved is how many slots [Background] calls leave free.
 	Reserved int
-	// PerKey is the most slots that one key may hold; see [Bulkhead.WithKey].
-	// 0: no such limit.
+	// PerKey is the most slots that one key may hold; see [Bulkhead.WithKey]. Above
+	// zero, keys also share the slots fairly, and each has its own circuit. Use
+	// [MaxLimit] for that with no cap.
 	PerKey int
-	// Adaptive lowers the limit while the dependency is overloaded. nil: the
-	// limit stays where it was put.
+	// Adaptive lowers the limit while the dependency is overloaded. If it is nil,
+	// the limit stays where it was set.
 	Adaptive *AdaptiveConfig
 	// DryRun admits the calls that a limit or a tripped circuit would turn away,
-	// without waiting, and counts them in [Stats.WouldReject].
+	// without waiting, and counts them in [Stats.WouldReject]. It admits nothing
+	// beyond a [Quota].
 	DryRun bool
 }
 
-// settings is a bulkhead's Config and what follows from it. It is never
-// modified: a change replaces it, and each call keeps the one that it began with.
-type settings struct {
-	Config
-	quota      *Quota // nil if there is none
-	log        logx.Logger
-	breaker    circuit.Config
-	errTimeout *timeoutError
-}
-
-func newSettings(cfg Config) *settings {
-	return &settings{
-		Config: cfg, log: logx.New(cfg.Name, cfg.Logger), breaker: breakerRules(&cfg),
-		errTimeout: &timeoutError{cfg.Name, cfg.Timeout},
-	}
-}
-
-// fallsBackOn reports whether the error of a call that ran goes to its fallbacks.
-func (s *settings) fallsBackOn(err error) bool {
-	return s.FallbackOn != nil && !errors.Is(err, ErrRejected) && s.FallbackOn(err)
-}
-
-func (c *Config) validate() error {
-	var v validation
-	check(&v, strings.TrimSpace(c.Name) != "", "Config.Name", fmt.Sprintf("%q", c.Name), "must not be empty")
-	check(&v, utf8.ValidString(c.Name), "Config.Name", fmt.Sprintf("%q", c.Name), "must be valid UTF-8")
-	v.limit("Config.Limit", c.Limit, 1, c.Ceiling)
-	check(&v, c.Timeout > 0 || c.Timeout == NoTimeout, "Config.Timeout", c.Timeout, "must be positive, or NoTimeout")
-	check(&v, c.Ceiling >= 0, "Config.Ceiling", c.Ceiling, notNegative)
-	check(&v, c.MaxWait >= 0, "Config.MaxWait", c.MaxWait, notNegative)
-	check(&v, c.MaxQueue >= 0, "Config.MaxQueue", c.MaxQueue, notNegative)
-	check(&v, c.MaxQueue <= 0 || c.MaxWait != 0, "Config.MaxQueue", c.MaxQueue, "needs a MaxWait above 0")
-	check(&v, c.Reserved >= 0, "Config.Reserved", c.Reserved, notNegative)
-	check(&v, c.Reserved < max(c.Limit, 1), "Config.Reserved", c.Reserved, "must be under Limit", c.Limit)
-	check(&v, c.PerKey >= 0, "Config.PerKey", c.PerKey, notNegative)
+// clone returns a copy that shares nothing which can be modified.
+func (c *Config) clone() Config {
+	clone := *c
 	if c.Breaker != nil {
-		c.Breaker.validate(&v)
+		clone.Breaker = new(*c.Breaker)
 	}
-	if a := c.Adaptive; a != nil {
-		check(&v, a.Floor >= 0, "Config.Adaptive.Floor", a.Floor, notNegative)
-		check(&v, a.Floor <= max(c.Limit, 0), "Config.Adaptive.Floor", a.Floor, "must not exceed Limit", c.Limit)
+	if c.Adaptive != nil {
+		clone.Adaptive = new(*c.Adaptive)
 	}
-	return v.err(c.Name)
+	return clone
+}
+
+func (c *Config) adaptiveFloor() int { return cmp.Or(c.Adaptive, &AdaptiveConfig{}).Floor }
+
+// validate notes what is wrong with c. before is what it replaces, or nil.
+func (c *Config) validate(v *validation, before *Config) {
+	name := fmt.Sprintf("%q", c.Name)
+	leastLimit, maxReserved, maxFloor := 1, max(c.Limit-1, 0), max(c.Limit, 0)
+	if before != nil { // a lowered limit cuts these to fit, and does not refuse them
+		leastLimit, maxReserved, maxFloor = 0, max(maxReserved, before.Reserved), max(maxFloor, before.adaptiveFloor())
+		check(v, c.Name == before.Name, "Config.Name", name, "cannot be changed")
+	}
+	check(v, strings.TrimSpace(c.Name) != "", "Config.Name", name, "must not be empty")
+	check(v, utf8.ValidString(c.Name), "Config.Name", name, "must be valid UTF-8")
+	v.limit("Config.Limit", c.Limit, leastLimit, c.Ceiling)
+	check(v, c.Timeout > 0 || c.Timeout == NoTimeout, "Config.Timeout", c.Timeout, "must be positive, or NoTimeout")
+	check(v, c.IdleTimeout >= 0 || c.IdleTimeout == NoTimeout, "Config.IdleTimeout", c.IdleTimeout, notNegative)
+	check(v, c.Ceiling >= 0, "Config.Ceiling", c.Ceiling, notNegative)
+	check(v, c.MaxWait >= 0, "Config.MaxWait", c.MaxWait, notNegative)
+	check(v, c.MaxQueue >= 0, "Config.MaxQueue", c.MaxQueue, notNegative)
+	check(v, c.Reserved >= 0, "Config.Reserved", c.Reserved, notNegative)
+	check(v, c.Reserved <= maxReserved || before != nil && c.Limit == 0, "Config.Reserved", c.Reserved, "must be under Limit", c.Limit)
+	check(v, c.PerKey >= 0, "Config.PerKey", c.PerKey, notNegative)
+	if c.Breaker != nil {
+		c.Breaker.validate(v)
+	}
+	floor := c.adaptiveFloor()
+	check(v, floor >= 0, "Config.Adaptive.Floor", floor, notNegative)
+	check(v, floor <= maxFloor || before != nil && c.Limit == 0, "Config.Adaptive.Floor", floor, "must not exceed Limit", c.Limit)
 }
 
 const notNegative = "must not be negative"

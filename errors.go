@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/stats"
@@ -17,6 +18,11 @@ var (
 	// Wrap it in what a call returns to make an adaptive limit back off.
 	// Timeouts and HTTP 429 and 503 need no such mark.
 	ErrOverloaded = errors.New("dependency overloaded")
+
+	// ErrIgnored marks an error that says nothing about the dependency, such as
+	// bad input. A call that returns an error which wraps it is counted as ignored,
+	// whatever else happened in it but a panic.
+	ErrIgnored = errors.New("not the dependency's fault")
 )
 
 // Reason says why a call was rejected.
@@ -95,11 +101,15 @@ func (e *RejectedError) Error() string {
 	if e.Reason < 0 || e.Reason >= numReasons {
 		return fmt.Sprintf("bulkhead %s: %v", e.Name, e.Reason)
 	}
-	text := "bulkhead " + e.Name + ": " + reasons[e.Reason].text
-	if e.Reason.poolFull() {
-		return fmt.Sprintf("%s (%d/%d)", text, e.Limit, e.Limit)
+	prefix, text := "bulkhead "+e.Name+": ", reasons[e.Reason].text
+	switch {
+	case !e.Reason.poolFull():
+		return prefix + text
+	case e.Limit == 0: // only a Quota leaves no slots without disabling the bulkhead
+		return prefix + "this replica has no lease on a share of the shared ceiling"
+	default:
+		return fmt.Sprintf("%s%s (%d/%d)", prefix, text, e.Limit, e.Limit)
 	}
-	return text
 }
 
 // Is reports whether target is [ErrRejected].
@@ -109,15 +119,35 @@ func (e *RejectedError) Is(target error) bool { return target == ErrRejected }
 // each rejection, and use up the retries that it keeps for real faults.
 func (e *RejectedError) RetryableError() bool { return false }
 
-// timeoutError is the cause of a context that Config.Timeout ended. It is a
+// rejections keeps the latest error for each reason, so that a rejection need
+// not allocate one.
+type rejections [numReasons]atomic.Pointer[RejectedError]
+
+func (r *rejections) errorFor(name string, reason Reason, limit int, retryAfter time.Duration) *RejectedError {
+	retryAfter = max(retryAfter, (retryAfter + time.Millisecond - 1).Truncate(time.Millisecond)) // round up, short of overflow
+	err := r[reason].Load()
+	if err == nil || err.Limit != limit || err.RetryAfter != retryAfter {
+		err = &RejectedError{Name: name, Reason: reason, Limit: limit, RetryAfter: retryAfter}
+		r[reason].Store(err)
+	}
+	return err
+}
+
+// retryAfterError is an error by which a dependency says when to come back.
+type retryAfterError interface {
+	error
+	RetryAfter() time.Duration
+}
+
+// timeoutError is the cause of a context that Timeout or IdleTimeout ended. It is a
 // net.Error, because url.Error asks only its direct child about timeouts.
 type timeoutError struct {
-	name  string
-	after time.Duration
+	name, what string
+	after      time.Duration
 }
 
 func (e *timeoutError) Error() string {
-	return fmt.Sprintf("bulkhead %s: timed out after %v: %v", e.name, e.after, context.DeadlineExceeded)
+	return fmt.Sprintf("bulkhead %s: %s %v: %v", e.name, e.what, e.after, context.DeadlineExceeded)
 }
 func (e *timeoutError) Unwrap() error   { return context.DeadlineExceeded }
 func (e *timeoutError) Timeout() bool   { return true }

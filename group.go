@@ -114,7 +114,7 @@ func (g *Group) ask() (*Permit, error) {
 		return nil, g.b.reject(g.ctx, c, ReasonShutdown, 0)
 	case g.b.settings.Load().Limit == 0:
 		return nil, g.b.reject(g.ctx, c, ReasonDisabled, 0)
-	case g.b.breaker.Current().State() == circuit.Forced:
+	case g.b.circuits.State() == circuit.Forced:
 		return nil, g.b.reject(g.ctx, c, ReasonCircuitOpen, 0)
 	}
 	c.interrupt = interrupt

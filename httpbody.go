@@ -95,8 +95,7 @@ func (x *exchange) abandon() {
 	if x.fail(nil) && unread {
 		// The caller may only be busy between two reads, for any length of time. It is
 		// certain not to close the body once it can no longer reach it.
-		method, host := describe(x.req)
-		x.leak.Store(new(runtime.AddCleanup(x, p.b.reportLeak, requestAttrs(method, host))))
+		x.leak.Store(new(runtime.AddCleanup(x, p.b.reportLeak, describe(x.req).attrs())))
 		x.stopLeakReport()
 	}
 	_ = p.settings.log.RecoverAndLog(p.parent, x.end) // it logs a panic, and there is no caller to tell
@@ -159,8 +158,8 @@ func (x *exchange) callersFault(err error) bool {
 // cause, HTTP/2 the context's error, and a closed body neither.
 func (x *exchange) explain(err error) error {
 	p := x.permit
-	if p.timedOut(clock.Now()) {
-		return p.settings.errTimeout
+	if timeout := p.timeoutError(clock.Now()); timeout != nil {
+		return timeout
 	}
 	if p.Context().Err() != nil {
 		return httpx.ContextError(p.Context())

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/bulkhead/bulkhead/internal/circuit"
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/httpx"
 )
@@ -137,7 +136,7 @@ func (t *transport) acquire(req *http.Request, hop bool, deadline clock.Time) (*
 			c.MaxWait = max(deadline.Sub(clock.Now()), 1)
 		}
 	}
-	c.method, c.host = describe(req)
+	c.target = describe(req)
 	if c.settings.PerKey > 0 && c.Key == "" {
 		c.Key = httpx.HostKey(req.URL)
 	}
@@ -145,11 +144,11 @@ func (t *transport) acquire(req *http.Request, hop bool, deadline clock.Time) (*
 }
 
 // describe returns all that a log record may say about a request.
-func describe(req *http.Request) (method, host string) {
+func describe(req *http.Request) target {
 	if req.URL == nil {
-		return "", ""
+		return target{}
 	}
-	return cmp.Or(req.Method, http.MethodGet), req.URL.Host
+	return target{cmp.Or(req.Method, http.MethodGet), req.URL.Host}
 }
 
 // send runs an admitted request, and leaves the permit to the response's body.
@@ -162,7 +161,7 @@ func (t *transport) send(p *Permit, req *http.Request, attempt httpx.Attempt) (_
 		}
 	}()
 	x.retries.Sending(attempt, p.start)
-	x.req = x.trip.Begin(p.Context(), t.pool, t.poolShape(), req, p.admission.ticket.State() == circuit.HalfOpen, p.start)
+	x.req = x.trip.Begin(p.Context(), t.pool, t.poolShape(), req, p.isTrial(), p.start)
 	x.upload = httpx.WatchUpload(x.req, noWatch{}, false)
 	resp, err := x.trip.Send(x.upload)
 	if err == nil && resp == nil {

@@ -40,7 +40,7 @@ func Handler(b *Bulkhead, next http.Handler) http.Handler {
 			defer handBack(inner, r)
 			defer excuseAbort(p)
 			next.ServeHTTP(writer.For(r), inner)
-			timedOut = p.timedOut(clock.Now())
+			timedOut = p.timeoutError(clock.Now()) != nil
 			return r.Context().Err()
 		})
 		if timedOut && !writer.Begun() {

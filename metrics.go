@@ -3,7 +3,6 @@ package bulkhead
 import (
 	"time"
 
-	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/histogram"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
@@ -25,7 +24,10 @@ type Stats struct {
 	Limit           int // in force: Adaptive or a Quota can hold it under ConfiguredLimit
 	InFlight        int // above Limit only after a shrink, or under DryRun
 	Waiting         int
+	Oldest          time.Duration // the age of the oldest running call
+	Overdue         int           // calls that still hold a slot after their Timeout
 	Circuit         CircuitState
+	OpenKeys        int // keys whose own circuit is open or half open
 
 	Admitted   uint64
 	Rejected   uint64
@@ -34,8 +36,8 @@ type Stats struct {
 
 	Succeeded uint64
 	Failed    uint64
-	Ignored   uint64 // the caller gave up, or the call met a rejection further down
-	TimedOut  uint64 // those of Failed that ran into Timeout
+	Ignored   uint64 // the call said nothing about the dependency, as when its caller gave up
+	TimedOut  uint64 // those of Failed that ran into Timeout or IdleTimeout
 	Panicked  uint64 // those of Failed that panicked
 
 	Fallbacks       uint64 // calls that went to their fallbacks
@@ -63,16 +65,16 @@ type Histogram struct {
 	Sum float64
 }
 
-// Stats returns a snapshot. It does not allocate, and holds its locks for under a
-// microsecond.
+// Stats returns a snapshot. It does not allocate. It looks at each running call,
+// but stops none.
 func (b *Bulkhead) Stats() Stats {
-	b.advance(clock.Now())
+	now := b.catchUp()
 	var t stats.Totals
 	b.stats.Read(&t)
 	cfg := b.settings.Load()
 	s := Stats{
 		Name: cfg.Name, Timeout: cfg.Timeout, Ceiling: cfg.Ceiling, Critical: cfg.Critical, DryRun: cfg.DryRun,
-		ConfiguredLimit: cfg.Limit, Circuit: CircuitState(b.breaker.Current().State()),
+		ConfiguredLimit: cfg.Limit, Circuit: CircuitState(b.circuits.State()), OpenKeys: b.circuits.OpenKeys(),
 
 		Admitted: t.Counts[stats.Admitted], Canceled: t.Counts[stats.Canceled], RejectedBy: [numReasons]uint64(t.Rejected[:]),
 		Succeeded: t.Counts[stats.Succeeded], Ignored: t.Counts[stats.Ignored],
@@ -88,6 +90,11 @@ func (b *Bulkhead) Stats() Stats {
 		s.Rejected += n
 	}
 	s.Limit, s.InFlight, s.Waiting = b.sem.occupancy()
+	b.running.inspect(cfg, now, func(c runningCall) {
+		if s.Oldest = max(s.Oldest, c.Age); c.overdue(now) {
+			s.Overdue++
+		}
+	})
 	return s
 }
 
@@ -97,11 +104,6 @@ func init() {
 		b.stats.ReadPast(p)
 		p.ShutDown = b.sem.isShutDown()
 	}
-}
-
-// blocked reports whether calls are refused whatever the load.
-func (b *Bulkhead) blocked() bool {
-	return CircuitState(b.breaker.Current().State()) != CircuitClosed || b.sem.currentLimit() == 0 || b.sem.isShutDown()
 }
 
 func newHistogram(counts *histogram.Counts, seconds float64) Histogram {

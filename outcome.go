@@ -1,43 +1,43 @@
 package bulkhead
 
 import (
-	"context"
+	"database/sql"
 	"errors"
 	"net"
+	"net/http"
+	"time"
 
 	"github.com/bulkhead/bulkhead/internal/circuit"
-	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
-// outcome is what a finished call says about the dependency. From failed on,
-// all are failures.
+// outcome is what a finished call says about the dependency.
 type outcome uint8
 
 const (
 	noOutcome outcome = iota
+
 	succeeded
-	ignored
+	answeredNo // the dependency worked, and declined: a 4xx other than 429
+	redirected // a success, unless the redirect is followed
+
+	ignored  // its caller gave up or was slow, or it met a rejection further down
+	cutShort // its caller's deadline came before anything could be told
+	disowned // it returned ErrIgnored
+
+	outlasted // its caller's deadline came after the normal latency, and nothing succeeded meanwhile
 	failed
 	overloaded // the dependency was too slow, or asked for less load
-	timedOut   // by Config.Timeout
+	timedOut   // by Timeout or IdleTimeout
 	panicked   // or left by runtime.Goexit
 )
 
-// judge classifies the error of a call. Whether the caller gave up is read from
-// its context and not from err, which drivers wrap or replace.
-func judge(ctx context.Context, s *settings, start clock.Time, err error) outcome {
-	if errors.Is(err, ErrRejected) || errors.Is(ctx.Err(), context.Canceled) {
-		return ignored
+// classify judges the error of a call whose caller was still waiting for it.
+func classify(err error, isFailure func(error) bool) outcome {
+	if status, ok := errors.AsType[StatusError](err); ok && isNo(int(status)) {
+		return answeredNo
 	}
-	if now := clock.Now(); now >= clock.DeadlineOf(ctx) {
-		// One impatient caller must not open everyone's circuit.
-		if now.Sub(start) < s.breaker.SlowCall {
-			return ignored
-		}
-		return overloaded
-	}
-	if isFailure := s.IsFailure; isFailure != nil && !isFailure(err) {
+	if isFailure != nil && !isFailure(err) || isFailure == nil && errors.Is(err, sql.ErrNoRows) {
 		return succeeded
 	}
 	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() || errors.Is(err, ErrOverloaded) {
@@ -46,39 +46,85 @@ func judge(ctx context.Context, s *settings, start clock.Time, err error) outcom
 	return failed
 }
 
-// mergeNested merges the outcomes of two borrowers in a row. The later one stands, as
-// a retry that succeeds should, unless it says nothing.
-func (o outcome) mergeNested(later outcome) outcome {
-	if o >= timedOut || later == ignored && o != noOutcome {
-		return o
-	}
-	return later
-}
+// isNo reports whether an HTTP status says that the request, not the server, is at fault.
+func isNo(status int) bool { return status/100 == 4 && status != http.StatusTooManyRequests }
 
-// withNested lets the borrowers, who saw the dependency's own answer, speak for the owner.
-func (o outcome) withNested(borrowed outcome) outcome {
-	if o >= timedOut || borrowed == noOutcome {
-		return o
-	}
-	return borrowed
-}
+// delivering reports whether a call that ran for took was a stream in progress,
+// and not one long wait.
+func delivering(latency, took time.Duration) bool { return latency < took/2 }
 
+func (o outcome) success() bool  { return o >= succeeded && o <= redirected }
+func (o outcome) failure() bool  { return o >= outlasted }
 func (o outcome) overload() bool { return o == overloaded || o == timedOut }
 
-func (o outcome) result() circuit.Result {
-	switch o {
-	case succeeded:
-		return circuit.Success
-	case ignored:
-		return circuit.Ignored
+func (o outcome) outranksNested() bool { return o == disowned || o >= timedOut }
+
+// mergeNested merges the outcomes of two nested calls in a row. The later one
+// stands, as a retry that succeeds should, unless it says nothing.
+func (o outcome) mergeNested(later outcome) outcome {
+	switch {
+	case o >= timedOut, later == noOutcome, o != noOutcome && !later.success() && !later.failure():
+		return o
+	case later == disowned:
+		return ignored
 	default:
-		return circuit.Failure
+		return later
+	}
+}
+
+// withNested lets the nested calls, which saw the dependency's own answers, speak
+// for the call that made them.
+func (o outcome) withNested(nested outcome, isFailureSet bool) outcome {
+	switch {
+	case nested == noOutcome, o.outranksNested() && nested != panicked:
+		return o
+	case nested.success() && o == overloaded, nested == succeeded && o == failed && isFailureSet:
+		return o
+	default:
+		return nested
 	}
 }
 
 func (o outcome) counter() stats.Counter {
-	return [...]stats.Counter{
-		succeeded: stats.Succeeded, ignored: stats.Ignored, failed: stats.Failed, overloaded: stats.Failed,
-		timedOut: stats.TimedOut, panicked: stats.Panicked,
-	}[o]
+	switch {
+	case o.success():
+		return stats.Succeeded
+	case o == timedOut:
+		return stats.TimedOut
+	case o == panicked:
+		return stats.Panicked
+	case o.failure():
+		return stats.Failed
+	default:
+		return stats.Ignored
+	}
+}
+
+// ending is all that is known of a call that has ended.
+type ending struct {
+	circuit.Call
+	outcome   outcome
+	took      time.Duration // how long it held its slot
+	answered  bool          // it was a stream that began well
+	nestedKey *string       // of a nested call, which has had its say with that key's circuit
+}
+
+// forCircuits returns the ending as the breaker sees it.
+func (e *ending) forCircuits(deferred bool) *circuit.Call {
+	switch o := e.outcome; {
+	case o == redirected:
+		e.Result = circuit.Redirect
+	case o.success(), o == ignored && e.answered && delivering(e.Latency, e.took):
+		e.Result = circuit.Success // callers end most healthy streams by leaving
+	case o == ignored, o == disowned:
+		e.Result = circuit.Ignored
+	case deferred:
+		e.Result = circuit.Doubtful
+	case o == cutShort, o == outlasted:
+		e.Result, e.Patience = circuit.Doubtful, max(e.took, 1)
+	default:
+		e.Result = circuit.Failure
+	}
+	e.Answered = e.answered
+	return &e.Call
 }

@@ -46,7 +46,7 @@ func TestOutcomes(t *testing.T) {
 		{"caller's deadline after SlowCall", "failed", 6 * time.Second, hang},
 		{"own timeout", "failed", time.Hour, hang},
 		{"own timeout, then nil", "failed", time.Hour, func(context.Context, *bulkhead.Bulkhead, func()) error { time.Sleep(time.Minute); return nil }},
-		{"borrower succeeded", "succeeded", time.Hour, borrowing(errBoom, nil)},
+		{"borrower succeeded, and IsFailure accepts the error", "failed", time.Hour, borrowing(errBoom, nil)},
 		{"borrower failed", "failed", time.Hour, borrowing(nil, errBoom)},
 		{"borrower's retry succeeded", "succeeded", time.Hour, borrowing(nil, errBoom, nil)},
 		{"borrower failed, next one ignored", "failed", time.Hour, borrowing(nil, errBoom, bulkhead.ErrRejected)},

@@ -14,8 +14,9 @@ import (
 // is in force, so the coordinator and [Bulkhead.SetLimit] never undo each other.
 // Unlike limit 0, a quota of 0 lets calls wait for it to rise.
 type Quota struct {
-	b      *Bulkhead
-	demand chan struct{}
+	b       *Bulkhead
+	demand  chan struct{}
+	timeout time.Duration // the bulkhead's, when the quota began
 
 	mu      sync.Mutex
 	slots   atomic.Int64 // written under mu
@@ -25,11 +26,12 @@ type Quota struct {
 
 // NewQuota puts the bulkhead under a quota of slots. It can have one at a time.
 func (b *Bulkhead) NewQuota(slots int) (*Quota, error) {
+	b.catchUp()
 	q := &Quota{b: b, demand: make(chan struct{}, 1)}
 	q.slots.Store(int64(max(slots, 0)))
 	q.expires.Store(int64(clock.Never))
-	if !b.swapQuota(nil, q) {
-		return nil, fmt.Errorf("bulkhead %s: already under a quota", b.settings.Load().Name)
+	if !b.updater.swapQuota(nil, func(s *settings) *Quota { q.timeout = s.Timeout; return q }) {
+		return nil, fmt.Errorf("bulkhead %s: already under a quota", b.Name())
 	}
 	return q, nil
 }
@@ -55,7 +57,12 @@ func (q *Quota) Set(slots int, until time.Time, after int) {
 func (q *Quota) Demand() <-chan struct{} { return q.demand }
 
 // Remove lifts the quota. Set has no effect afterwards.
-func (q *Quota) Remove() { q.b.swapQuota(q, nil) }
+func (q *Quota) Remove() {
+	q.b.catchUp()
+	q.b.updater.swapQuota(q, func(*settings) *Quota { return nil })
+}
+
+func (q *Quota) longestTimeout() time.Duration { return q.timeout }
 
 func (q *Quota) allowed() int { return int(q.slots.Load()) }
 
@@ -76,7 +83,7 @@ func (q *Quota) applyLocked(now clock.Time) {
 		// the time as past, and wait for the lock.
 		defer q.expires.Store(int64(clock.Never))
 	}
-	q.b.refreshLimit()
+	q.b.limits.refresh()
 }
 
 // notify leaves a value in a channel of capacity 1, unless one is there.

@@ -21,7 +21,7 @@ import (
 func semaphoreWith(t *testing.T, limit, held int) *semaphore {
 	s := new(semaphore)
 	s.init(new(stats.SaturationTimer), new(deferred.Interrupts[*Permit]))
-	s.configure(waitq.Rules{Limit: limit, Places: limit}, false)
+	s.configure(slotRules{Rules: waitq.Rules{Limit: limit, Places: limit}, quota: noQuota})
 	for range held {
 		require.True(t, s.takeFast(0))
 	}
@@ -45,7 +45,7 @@ func served(w *waitq.Waiter) bool {
 
 func TestTokensThatRacedWithAShrinkAreNotHandedOut(t *testing.T) {
 	s := semaphoreWith(t, 4, 4)
-	s.configure(waitq.Rules{Limit: 1}, false)
+	s.configure(slotRules{Rules: waitq.Rules{Limit: 1}, quota: noQuota})
 	s.free <- struct{}{} // two releases that saw modeFast before the shrink
 	s.free <- struct{}{}
 	assert.Zero(t, s.spareLocked())

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
 )
 
 func TestPanicBecomesARecordAndAnErrorWithoutItsURL(t *testing.T) {
@@ -24,7 +26,7 @@ func TestThrottleCountsWhatItHeldBack(t *testing.T) {
 		var records []uint64
 		for range 9 {
 			events++
-			if suppressed, ok := throttle.Pass(func() uint64 { return events }); ok {
+			if suppressed, ok := throttle.Pass(clock.Now(), func() uint64 { return events }); ok {
 				records = append(records, suppressed)
 			}
 			time.Sleep(time.Second / 4)

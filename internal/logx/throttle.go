@@ -1,7 +1,6 @@
 package logx
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,28 +11,29 @@ import (
 type Throttle struct {
 	// until is when the next record is due. No clock reads 0 a second after a
 	// record, so the zero value can mean that there was none.
-	until atomic.Int64
-
-	mu       sync.Mutex
-	reported uint64 // the events that records have covered
-}
-
-// Due is a quick test of whether Pass may say yes.
-func (t *Throttle) Due(now clock.Time) bool {
-	until := clock.Time(t.until.Load())
-	return now >= until || until.Sub(now) > time.Second
+	until    atomic.Int64
+	reported atomic.Uint64 // the events that records have covered
 }
 
 // Pass reports whether to write a record, and how many events went unlogged
 // before it. events returns how many there have been, this one included.
-func (t *Throttle) Pass(events func() uint64) (suppressed uint64, ok bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now, total := clock.Now(), events()
-	if !t.Due(now) || total == t.reported {
+func (t *Throttle) Pass(now clock.Time, events func() uint64) (suppressed uint64, ok bool) {
+	until := t.until.Load()
+	if !due(now, until) {
 		return 0, false
 	}
-	t.until.Store(int64(now.Add(time.Second)))
-	suppressed, t.reported = total-t.reported-1, total
-	return suppressed, true
+	now = clock.Now() // the caller's reading may be old
+	if !due(now, until) || !t.until.CompareAndSwap(until, int64(now.Add(time.Second))) {
+		return 0, false
+	}
+	total := events()
+	return uint64(max(int64(total-t.reported.Swap(total))-1, 0)), true
+}
+
+// Skip notes an event that was logged or counted in another way.
+func (t *Throttle) Skip() { t.reported.Add(1) }
+
+// due allows for a clock that has gone backwards.
+func due(now clock.Time, until int64) bool {
+	return int64(now) >= until || clock.Time(until).Sub(now) > time.Second
 }

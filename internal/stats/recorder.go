@@ -77,6 +77,9 @@ func (r *Recorder) Init(saturation *SaturationTimer, causes []Cause, blocked fun
 // Count adds one to a counter.
 func (r *Recorder) Count(c Counter) { r.counts[c].Add(1) }
 
+// Admit counts an admission, and returns its number, which may wrap around.
+func (r *Recorder) Admit() uint32 { return uint32(r.counts[Admitted].Add(1)) }
+
 // Reject counts a rejection.
 func (r *Recorder) Reject(reason int) { r.rejected[reason].Add(1) }
 

@@ -41,6 +41,9 @@ func (r *Ring[T]) Due(now clock.Time) bool {
 	return uint64(int64(now)-r.newest.Load()) >= uint64(r.tick)
 }
 
+// NewestTick returns when the newest tick began, and its length.
+func (r *Ring[T]) NewestTick() (clock.Time, time.Duration) { return clock.Time(r.newest.Load()), r.tick }
+
 // Advance takes a sample for each tick that has begun since the last call, or
 // restarts if the clock went backwards. Read now under the lock, so that an
 // old reading is not mistaken for that.

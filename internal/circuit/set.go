@@ -1,0 +1,244 @@
+package circuit
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+)
+
+// maxPendingChanges bounds the changes that wait for a slow listener.
+const maxPendingChanges = 4 * MaxKeys
+
+// Set is the circuits of one bulkhead. It is safe for concurrent use.
+//
+// A key's failures count on its own circuit. They open the shared one only when
+// several keys fail and nothing succeeds, and once its own circuit has tripped,
+// a key answers to that alone.
+type Set struct {
+	pool   Pool
+	rules  atomic.Pointer[Rules]
+	shared *breaker
+	keys   keyTable
+
+	hasChanges atomic.Bool // written under mu
+	mu         sync.Mutex
+	changes    []Change
+	delivering bool
+}
+
+// Pass is a call's tickets, which it must hand back.
+type Pass struct{ shared, key Ticket }
+
+// IsTrial reports whether the call tests a tripped circuit.
+func (p Pass) IsTrial() bool { return p.shared.State() == HalfOpen || p.key.State() == HalfOpen }
+
+// TrialsOnly returns a pass that has a say only where it is a trial.
+func (p Pass) TrialsOnly() Pass {
+	if p.key.State() == HalfOpen {
+		return Pass{NoTicket, p.key}
+	}
+	return Pass{p.shared, NoTicket}
+}
+
+// WithoutKey returns a pass that has no say with the circuit of the call's key.
+func (p Pass) WithoutKey() Pass { return Pass{p.shared, NoTicket} }
+
+// Init makes s ready, with every circuit closed.
+func (s *Set) Init(r *Rules, pool Pool) {
+	s.pool = pool
+	s.rules.Store(r)
+	s.shared = newBreaker(false, "", r, &s.pool, s.queueChange)
+}
+
+// SetRules changes the rules. The circuits keep their states, unless they are switched off.
+func (s *Set) SetRules(r *Rules) {
+	if old := s.rules.Load(); *old == *r {
+		return
+	}
+	s.rules.Store(r)
+	s.shared.setRules(r)
+	s.keys.each(func(b *breaker) bool {
+		b.setRules(r)
+		return r.Enabled
+	})
+}
+
+// State returns the state of the shared circuit.
+func (s *Set) State() State { return s.shared.current().State() }
+
+// OpenKeys returns how many keys have a tripped circuit.
+func (s *Set) OpenKeys() int { return s.keys.countTripped() }
+
+// Force opens the shared circuit until Reset.
+func (s *Set) Force() { s.shared.set(Forced, "by request") }
+
+// Reset closes every circuit, and forgets the failures so far.
+func (s *Set) Reset() {
+	s.shared.set(Closed, "by request")
+	s.keys.each(func(b *breaker) bool {
+		b.set(Closed, "by request")
+		return false
+	})
+}
+
+// Advance makes the changes to the shared circuit that the passing of time calls for.
+func (s *Set) Advance(now clock.Time) {
+	if s.shared.due(now) {
+		s.shared.poll()
+	}
+}
+
+// Tidy forgets the keys that are no longer called.
+func (s *Set) Tidy(now clock.Time) { s.keys.forgetUnused(now) }
+
+// Admit reports whether a call may run, and if not, the rest of the cooldown.
+// describe is called only if a circuit is tripped.
+func (s *Set) Admit(key string, describe func() Request, now clock.Time) (p Pass, retryAfter time.Duration, ok bool) {
+	p.shared = s.shared.current()
+	if key != "" && p.shared.State() != Forced {
+		if p.key, retryAfter, ok = s.admitKey(key, describe, now); p.key.State() != Closed {
+			return Pass{NoTicket, p.key}, retryAfter, ok
+		}
+	}
+	if p.shared.State() == Closed {
+		return p, 0, true
+	}
+	p.shared, retryAfter, ok = s.shared.admit(describe(), now)
+	return p, retryAfter, ok
+}
+
+// AdmitKey is Admit for a call that runs in another's slot, and so meets only
+// the circuit of its key.
+func (s *Set) AdmitKey(key string, describe func() Request, now clock.Time) (p Pass, retryAfter time.Duration, ok bool) {
+	p.shared = NoTicket
+	p.key, retryAfter, ok = s.admitKey(key, describe, now)
+	return p, retryAfter, ok
+}
+
+func (s *Set) admitKey(key string, describe func() Request, now clock.Time) (t Ticket, retryAfter time.Duration, ok bool) {
+	var tripped *breaker
+	s.keys.with(key, now, nil, func(b *breaker) bool {
+		if t = b.current(); t.State() != Closed {
+			tripped = b
+		}
+		return true
+	})
+	if tripped == nil {
+		return t, 0, true
+	}
+	if tripped.due(now) {
+		tripped.poll()
+	}
+	return tripped.admit(describe(), now)
+}
+
+// Valid reports whether a pass still stands, after a wait for a slot.
+func (s *Set) Valid(p Pass, key string, now clock.Time) bool {
+	var current Ticket
+	if key != "" {
+		s.keys.with(key, now, nil, func(b *breaker) bool {
+			current = b.current()
+			return true
+		})
+	}
+	if p.key.State() == HalfOpen {
+		return current == p.key && s.State() != Forced
+	}
+	return current.State() == Closed && p.shared == s.shared.current()
+}
+
+// InTrial reports whether p is a trial of the present half-open spell, as far
+// as the shared circuit goes, or a trial of its key.
+func (s *Set) InTrial(p Pass) bool {
+	return p.key.State() == HalfOpen || p.shared.State() == HalfOpen && p.shared == s.shared.current()
+}
+
+// Credit is the success that a redirect was counted as. The zero value is none.
+type Credit struct {
+	set  *Set
+	pass Pass
+	key  string
+}
+
+// Retract takes the success back, because the redirect is being followed.
+func (c Credit) Retract() {
+	if c.set == nil {
+		return
+	}
+	c.set.shared.retract(c.pass.shared)
+	c.set.keys.with(c.key, clock.Now(), nil, func(b *breaker) bool {
+		b.retract(c.pass.key)
+		return true
+	})
+}
+
+// Record takes the result of a call.
+func (s *Set) Record(p Pass, c *Call) (credit Credit) {
+	if c.Key != "" && p.key != NoTicket {
+		s.recordKey(p.key, c)
+	}
+	if s.shared.record(p.shared, c); c.Result == Redirect {
+		credit = Credit{s, p, c.Key}
+	}
+	return credit
+}
+
+func (s *Set) recordKey(t Ticket, c *Call) {
+	var create func() *breaker
+	if r := s.rules.Load(); r.Enabled && t.State() == Closed && (c.Result == Failure || c.Result == Doubtful) {
+		create = func() *breaker {
+			t = 0 // the first ticket of the new circuit
+			return newBreaker(c.KeyIsHost, c.Key, r, &s.pool, s.queueChange)
+		}
+	}
+	s.keys.with(c.Key, c.End, create, func(b *breaker) bool {
+		if b.due(c.End) {
+			b.poll()
+		}
+		b.record(t, c)
+		return c.Result != Success || !b.isClean()
+	})
+}
+
+// Outlasted reports whether a call waited for longer than is normal, and nothing
+// succeeded while it ran. It works with the breaker switched off too.
+func (s *Set) Outlasted(start clock.Time, latency time.Duration) bool {
+	return s.shared.outlasted(start, latency)
+}
+
+func (s *Set) queueChange(c Change) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.changes) < maxPendingChanges {
+		s.changes = append(s.changes, c)
+	}
+	s.hasChanges.Store(true)
+}
+
+// HasChanges reports whether Deliver has anything to do.
+func (s *Set) HasChanges() bool { return s.hasChanges.Load() }
+
+// Deliver passes on the changes of state so far, in order and outside any lock.
+// If another call is doing that, it leaves the new ones to it and returns.
+func (s *Set) Deliver(listener func(Change)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.delivering {
+		return
+	}
+	s.delivering = true
+	defer func() { s.delivering = false }()
+	for len(s.changes) > 0 {
+		next := s.changes[0]
+		s.changes = s.changes[1:]
+		func() {
+			s.mu.Unlock()
+			defer s.mu.Lock()
+			listener(next)
+		}()
+	}
+	s.changes = nil
+	s.hasChanges.Store(false)
+}
