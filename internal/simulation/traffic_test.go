@@ -55,10 +55,7 @@ func (w *traffic) String() string {
 	return fmt.Sprintf("%.1f calls/s in bursts of %.0f, mean %v, sigma %.1f", w.rate, w.burst, w.mean.Round(time.Millisecond), w.sigma)
 }
 
-// between draws a number whose logarithm is uniform.
-func (w *traffic) between(low, high float64) float64 {
-	return low * math.Pow(high/low, w.random.Float64())
-}
+func (w *traffic) between(low, high float64) float64 { return logUniform(w.random, low, high) }
 
 // slotsAtLoad returns a limit of which the calls, and one burst, would use that share.
 func (w *traffic) slotsAtLoad(share float64) int {
