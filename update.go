@@ -36,7 +36,7 @@ func (b *Bulkhead) Update(change func(*Config)) error {
 	return b.updater.update(func(old *settings) (*settings, error) {
 		cfg := old.clone()
 		change(&cfg)
-		next, err := old.with(cfg)
+		next, err := old.with(cfg, &old.Config)
 		if err == nil && old.Limit != 0 && next.Limit == 0 {
 			next.stopped = true
 		}
@@ -81,9 +81,10 @@ func newSettings(cfg Config) *settings {
 }
 
 // with returns the settings that follow from changing s to cfg, or what is wrong with cfg.
-func (s *settings) with(cfg Config) (*settings, error) {
+// before is as for validate.
+func (s *settings) with(cfg Config, before *Config) (*settings, error) {
 	var v validation
-	cfg.validate(&v, &s.Config)
+	cfg.validate(&v, before)
 	if s.quota != nil {
 		longest := s.quota.longestTimeout()
 		ok := longest == NoTimeout || cfg.Timeout != NoTimeout && cfg.Timeout <= longest
@@ -159,17 +160,39 @@ func logChanges(old, next *settings) {
 	compare = func(prefix string, from, to reflect.Value) {
 		for i := range from.NumField() {
 			name, a, b := prefix+from.Type().Field(i).Name, from.Field(i), to.Field(i)
-			nested := a.Kind() == reflect.Pointer && a.Type() != reflect.TypeFor[*slog.Logger]()
 			switch {
-			case nested && !a.IsNil() && !b.IsNil():
+			case hasFields(a) && hasFields(b):
 				compare(name+".", a.Elem(), b.Elem())
-			case a.Kind() == reflect.Func && a.Pointer() != b.Pointer(), a.Kind() != reflect.Func && !a.Equal(b):
+			case !sameSetting(a, b):
 				next.log.Write(context.Background(), slog.LevelInfo, "setting changed",
 					slog.String("setting", name), slog.String("old", describeSetting(a)), slog.String("new", describeSetting(b)))
 			}
 		}
 	}
 	compare("", reflect.ValueOf(old.Config), reflect.ValueOf(next.Config))
+}
+
+// hasFields reports whether a field of Config points to more settings.
+func hasFields(v reflect.Value) bool {
+	return v.Kind() == reflect.Pointer && v.Type() != reflect.TypeFor[*slog.Logger]() && !v.IsNil()
+}
+
+// sameSetting compares two values of one field of Config.
+func sameSetting(a, b reflect.Value) bool {
+	switch {
+	case hasFields(a) && hasFields(b):
+		for i := range a.Elem().NumField() {
+			if !sameSetting(a.Elem().Field(i), b.Elem().Field(i)) {
+				return false
+			}
+		}
+		return true
+	case a.Kind() == reflect.Func:
+		// Pointer is the same for all closures of one literal. Values tell them apart.
+		return reflect.ValueOf(a.Interface()) == reflect.ValueOf(b.Interface())
+	default:
+		return a.Equal(b)
+	}
 }
 
 func describeSetting(v reflect.Value) string {
