@@ -27,10 +27,11 @@ var enabled = flag.Bool("install", false, "run the install check, which compiles
 
 // adapters has a statement that uses each.
 var adapters = map[string]string{
-	"bulkheadprom":  "bulkheadprom.NewCollector(kyc)",
-	"bulkheadotel":  "bulkheadotel.MustNewProducer(kyc)",
-	"bulkheadgrpc":  "bulkheadgrpc.UnaryClientInterceptor(kyc)",
-	"bulkheadredis": "bulkheadredis.Config{}",
+	"bulkheadconfig": `func() bool { return bulkheadconfig.Apply(nil, nil) != nil }()`,
+	"bulkheadprom":   "bulkheadprom.NewCollector(kyc)",
+	"bulkheadotel":   "bulkheadotel.MustNewProducer(kyc)",
+	"bulkheadgrpc":   "bulkheadgrpc.UnaryClientInterceptor(kyc)",
+	"bulkheadredis":  "bulkheadredis.Config{}",
 }
 
 // user is someone with a shell.

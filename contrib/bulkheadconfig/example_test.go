@@ -1,0 +1,23 @@
+package bulkheadconfig_test
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/contrib/bulkheadconfig"
+)
+
+func ExampleApply() {
+	var registry bulkhead.Registry
+	kyc := registry.MustNew(bulkhead.Config{Name: "kyc", Limit: 10, Timeout: time.Second})
+
+	err := bulkheadconfig.Apply(&registry, []byte("bulkheads: {kyc: {limit: 30}}"))
+	fmt.Println(kyc.Config().Limit, err)
+
+	err = bulkheadconfig.Apply(&registry, []byte("bulkheads: {kyc: {limit: 50, max_wait: 100}}"))
+	fmt.Println(kyc.Config().Limit, err)
+	// Output:
+	// 30 <nil>
+	// 30 bulkheadconfig: line 1: max_wait is "100": want a number and a unit (ms, s, m or h), such as 250ms or 10s
+}
