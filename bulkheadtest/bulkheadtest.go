@@ -5,8 +5,9 @@
 //
 // [Saturate], [Trip] and [VerifyIdle] suit a bulkhead that tests share, such as
 // a package-level one, in or out of [testing/synctest]. When the test ends, each
-// closes the circuit and restores an adaptive limit for the next. Counters are
-// not reset, and tests that share a bulkhead must not run in parallel.
+// closes the circuits and restores an adaptive limit for the next. Counters and
+// settings are not reset, and tests that share a bulkhead must not run in
+// parallel.
 //
 // [Server] is a fake HTTP dependency.
 package bulkheadtest
@@ -14,7 +15,9 @@ package bulkheadtest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -31,8 +34,9 @@ const patience = 2 * time.Second
 //
 // Calls then meet a full bulkhead, and do what its Config says: they are
 // rejected, at once or after MaxWait, or under DryRun counted in WouldReject.
-// The slots taken never time out, and end up in Stats as Ignored. To a breaker
-// they look stuck, so undo also resets the circuit, unless it was forced open.
+// The slots taken never time out, and end up in Stats as Ignored. They look like
+// stuck calls: past Timeout they are Overdue, and in time a breaker opens. So
+// undo also resets the circuit, unless it was forced open.
 func Saturate(t testing.TB, b *bulkhead.Bulkhead) (undo func()) {
 	t.Helper()
 	resetAtCleanup(t, b)
@@ -42,7 +46,7 @@ func Saturate(t testing.TB, b *bulkhead.Bulkhead) (undo func()) {
 			b.ResetCircuit() // first, so that a waiter does not get a slot and then an open circuit
 		}
 		for _, p := range held {
-			p.Release(context.Canceled)
+			p.Release(bulkhead.ErrIgnored)
 		}
 	})
 	t.Cleanup(undo)
@@ -68,10 +72,12 @@ func Saturate(t testing.TB, b *bulkhead.Bulkhead) (undo func()) {
 	return undo
 }
 
-// take returns a permit whose caller has given up. Such a permit has no timer,
-// and says nothing about the dependency however long it is held.
+// takenKey marks the contexts of the slots that Saturate holds.
+type takenKey struct{}
+
+// take returns a permit whose caller has given up, so that it has no timer.
 func take(b *bulkhead.Bulkhead) (*bulkhead.Permit, error) {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), takenKey{}, true))
 	defer cancel()
 	defer time.AfterFunc(patience, cancel).Stop()
 	// An urgent call without a key passes Reserved, PerKey and a tripped circuit.
@@ -80,14 +86,16 @@ func take(b *bulkhead.Bulkhead) (*bulkhead.Permit, error) {
 
 // Trip holds the circuit of b open until the test ends, or until
 // [bulkhead.Bulkhead.ResetCircuit]. It needs no BreakerConfig. The circuit is
-// forced, so it has no cooldown and rejects Urgent calls too.
+// forced, so it has no cooldown and rejects Urgent and nested calls too. Call
+// [Saturate] first if you need both.
 func Trip(t testing.TB, b *bulkhead.Bulkhead) {
 	resetAtCleanup(t, b)
 	b.ForceCircuitOpen()
 }
 
-// VerifyIdle fails the test if b has calls running or waiting, and says how
-// many. Those that are about to end get two seconds to do so.
+// VerifyIdle fails the test if b has calls running or waiting, and lists those
+// that have held a slot longest. Calls that are about to end get two seconds to
+// do so.
 func VerifyIdle(t testing.TB, b *bulkhead.Bulkhead) {
 	t.Helper()
 	resetAtCleanup(t, b)
@@ -95,9 +103,7 @@ func VerifyIdle(t testing.TB, b *bulkhead.Bulkhead) {
 	s := before
 	for deadline := time.Now().Add(patience); s.InFlight+s.Waiting > 0; s = b.Stats() {
 		if !time.Now().Before(deadline) {
-			t.Errorf("bulkhead %s is not idle: %d of %d slots held, %d waiting; "+
-				"look for a response body not closed, a Permit not released or a Saturate not undone",
-				s.Name, s.InFlight, s.Limit, s.Waiting)
+			t.Errorf("bulkhead %s is not idle: %d of %d slots held, %d waiting%s", s.Name, s.InFlight, s.Limit, s.Waiting, list(b.Running()))
 			return
 		}
 		time.Sleep(time.Millisecond) // a bulkhead has no event for turning idle
@@ -111,6 +117,28 @@ func VerifyIdle(t testing.TB, b *bulkhead.Bulkhead) {
 	if n := min(b.Stats().AbandonedBodies-before.AbandonedBodies, cutShort); n > 0 {
 		t.Errorf("bulkhead %s was not idle: %d of %d slots held until the timeout by a response body not closed", s.Name, n, s.Limit)
 	}
+}
+
+// maxListed keeps the report of a large bulkhead to a screen.
+const maxListed = 10
+
+// list gives each call a line. It shows neither keys nor contexts, which may
+// hold secrets.
+func list(calls []bulkhead.RunningCall) string {
+	var text strings.Builder
+	for _, c := range calls[:min(len(calls), maxListed)] {
+		what := "a function that has not returned, or a Permit or stream that was not ended"
+		if c.Method != "" {
+			what = fmt.Sprintf("%s %q, still waiting or with its response body not closed", c.Method, c.Host)
+		} else if c.Context.Value(takenKey{}) != nil {
+			what = "a Saturate that was not undone"
+		}
+		fmt.Fprintf(&text, "\n\tfor %v: %s", c.Age.Round(time.Millisecond), what)
+	}
+	if more := len(calls) - maxListed; more > 0 {
+		fmt.Fprintf(&text, "\n\tand %d more", more)
+	}
+	return text.String()
 }
 
 // collectGarbage has the bodies that nobody can close any more counted as abandoned.
@@ -129,8 +157,11 @@ func collectGarbage() {
 func resetAtCleanup(t testing.TB, b *bulkhead.Bulkhead) {
 	t.Cleanup(func() {
 		b.ResetCircuit()
-		if err := b.SetLimit(b.Stats().ConfiguredLimit); err != nil {
-			t.Errorf("bulkheadtest: %v", err)
+		// Setting a 0 again would keep a registry's override from ever lifting it.
+		if limit := b.Config().Limit; limit > 0 {
+			if err := b.SetLimit(limit); err != nil {
+				t.Errorf("bulkheadtest: %v", err)
+			}
 		}
 	})
 }

@@ -65,13 +65,15 @@ func TestSaturateRejectsCallsUntilUndone(t *testing.T) {
 		cfg  bulkhead.Config
 		want bulkhead.Reason
 	}{
-		"fail fast": {want: bulkhead.ReasonFull},
-		"NoTimeout": {cfg: bulkhead.Config{Timeout: bulkhead.NoTimeout}, want: bulkhead.ReasonFull},
-		"MaxWait":   {cfg: bulkhead.Config{MaxWait: time.Second}, want: bulkhead.ReasonWaitTimeout},
-		"Reserved":  {cfg: bulkhead.Config{Reserved: 2}, want: bulkhead.ReasonFull},
-		"PerKey":    {cfg: bulkhead.Config{PerKey: 1}, want: bulkhead.ReasonFull},
-		"Adaptive":  {cfg: bulkhead.Config{Adaptive: &bulkhead.AdaptiveConfig{}}, want: bulkhead.ReasonFull},
-		"Breaker":   {cfg: bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}}, want: bulkhead.ReasonFull},
+		"fail fast":   {want: bulkhead.ReasonFull},
+		"NoTimeout":   {cfg: bulkhead.Config{Timeout: bulkhead.NoTimeout}, want: bulkhead.ReasonFull},
+		"MaxWait":     {cfg: bulkhead.Config{MaxWait: time.Second}, want: bulkhead.ReasonWaitTimeout},
+		"Reserved":    {cfg: bulkhead.Config{Reserved: 2}, want: bulkhead.ReasonFull},
+		"PerKey":      {cfg: bulkhead.Config{PerKey: 1}, want: bulkhead.ReasonFull},
+		"fair shares": {cfg: bulkhead.Config{PerKey: bulkhead.MaxLimit}, want: bulkhead.ReasonFull},
+		"IdleTimeout": {cfg: bulkhead.Config{IdleTimeout: time.Second}, want: bulkhead.ReasonFull},
+		"Adaptive":    {cfg: bulkhead.Config{Adaptive: &bulkhead.AdaptiveConfig{}}, want: bulkhead.ReasonFull},
+		"Breaker":     {cfg: bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}}, want: bulkhead.ReasonFull},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -163,6 +165,48 @@ func TestTheNextTestGetsACleanBulkhead(t *testing.T) {
 	}
 }
 
+func TestCleanUpLetsAnOverrideEnableTheBulkheadAgain(t *testing.T) {
+	var registry bulkhead.Registry
+	b := registry.MustNew(fourSlots(bulkhead.Config{}).Config())
+	require.NoError(t, registry.Override(func(c *bulkhead.Config) { c.Limit = 0 }))
+	t.Run("disabled", func(t *testing.T) { bulkheadtest.VerifyIdle(t, b) })
+
+	require.NoError(t, registry.Override(nil))
+	assert.NoError(t, call(b, nil))
+}
+
+func TestSaturatedSlotsLookStuckUntilUndone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := fourSlots(bulkhead.Config{Timeout: time.Second, Breaker: &bulkhead.BreakerConfig{Cooldown: time.Hour}})
+		undo := bulkheadtest.Saturate(t, b)
+		for range 60 {
+			require.ErrorIs(t, call(b, nil), bulkhead.ErrRejected)
+			time.Sleep(time.Second)
+		}
+		requireReason(t, bulkhead.ReasonCircuitOpen, call(b, nil))
+		assert.Equal(t, 4, b.Stats().Overdue)
+
+		undo()
+		assert.NoError(t, call(b, nil))
+	})
+}
+
+func TestVerifyIdleListsTheOldestCallsAndNoKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := fourSlots(bulkhead.Config{PerKey: 20})
+		require.NoError(t, b.SetLimit(20))
+		for range 12 {
+			p, err := b.Acquire(b.WithKey(t.Context(), "secret"))
+			require.NoError(t, err)
+			defer p.Release(nil)
+			time.Sleep(time.Second)
+		}
+		failure := failureOf(t, func(t testing.TB) { bulkheadtest.VerifyIdle(t, b) })
+		assert.Regexp(t, `waiting\n\tfor 14s: .*Permit.*(\n.*){8}\n\tfor 5s: .*\n\tand 2 more$`, failure)
+		assert.NotContains(t, failure, "secret")
+	})
+}
+
 func TestVerifyIdleSaysWhatIsHeld(t *testing.T) {
 	leakBody := func(t *testing.T, b *bulkhead.Bulkhead) {
 		server := bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1)
@@ -177,12 +221,12 @@ func TestVerifyIdleSaysWhatIsHeld(t *testing.T) {
 		"work about to end": {want: "^$", arrange: func(t *testing.T, b *bulkhead.Bulkhead) {
 			require.NoError(t, b.Go(t.Context(), func(context.Context) error { time.Sleep(time.Second); return nil }))
 		}},
-		"slots and a waiter": {cfg: bulkhead.Config{MaxWait: time.Hour}, want: "dep is not idle: 4 of 4 slots held, 1 waiting",
+		"slots and a waiter": {cfg: bulkhead.Config{MaxWait: time.Hour}, want: `dep is not idle: 4 of 4 slots held, 1 waiting(\n\tfor 2s: a Saturate that was not undone){4}$`,
 			arrange: func(t *testing.T, b *bulkhead.Bulkhead) {
 				bulkheadtest.Saturate(t, b)
 				go func() { assert.NoError(t, call(b, nil)) }()
 			}},
-		"a body":                           {arrange: leakBody, want: "1 of 4 slots held, 0 waiting"},
+		"a body":                           {arrange: leakBody, want: `1 of 4 slots held, 0 waiting\n\tfor 2s: GET "127.0.0.1:0", .* body not closed$`},
 		"a body, and a very short timeout": {cfg: bulkhead.Config{Timeout: time.Second}, arrange: leakBody, want: "1 of 4 slots held until the timeout"},
 	} {
 		t.Run(name, func(t *testing.T) {
