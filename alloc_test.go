@@ -62,7 +62,7 @@ func TestAllocationBudgetOfTheHTTPClient(t *testing.T) {
 	guarded := bulkhead.NewClient(newBulkhead(t, bulkhead.Config{Limit: 5}), &bulkhead.ClientOptions{
 		WrapTransport: func(*http.Transport) http.RoundTripper { return cannedTransport{} },
 	})
-	assert.LessOrEqual(t, allocs(guarded)-allocs(&http.Client{Transport: cannedTransport{}}), 15.0)
+	assert.LessOrEqual(t, allocs(guarded)-allocs(&http.Client{Transport: cannedTransport{}}), 14.0)
 }
 
 // heapGrowth returns how many more bytes are live after fn.

@@ -12,17 +12,20 @@ import (
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/httpx"
 	"github.com/bulkhead/bulkhead/internal/stats"
+	"github.com/bulkhead/bulkhead/internal/stream"
 )
 
 // exchange is one admitted request. It becomes the response's body, and
 // releases the permit when that ends.
 type exchange struct {
 	permit  *Permit
+	detail  callDetail // the permit's, kept here to save an allocation
 	trip    httpx.Trip
 	req     *http.Request // as sent
 	upload  *httpx.Upload
 	retries *httpx.Retries
 	attempt httpx.Attempt
+	link    *httpx.Link   // nil unless a redirect may be followed
 	body    io.ReadCloser // the transport's
 	outcome outcome       // by the status line
 	unwatch func() bool   // stops the call of abandon
@@ -61,7 +64,10 @@ func (x *exchange) Read(buf []byte) (n int, err error) {
 	x.reading.Store(true)
 	defer x.reading.Store(false)
 	if x.result.Load() == nil {
-		if n, err = x.body.Read(buf); err == nil {
+		x.permit.beginWait(stream.Dependency, clock.Now())
+		n, err = x.body.Read(buf)
+		x.permit.endWait(stream.Dependency, clock.Now())
+		if err == nil {
 			return n, nil
 		}
 		if err == io.EOF {
@@ -134,14 +140,18 @@ func (x *exchange) end() {
 func (x *exchange) release() {
 	err := x.result.Load()
 	broken := err != nil && err != &errEOF && err != &errBodyClosed
-	x.trip.End(!broken && x.outcome == succeeded)
-	switch {
-	case !broken, x.outcome != succeeded: // a failing status stands
-		x.permit.finish(x.outcome)
+	x.trip.End(!broken && x.outcome.success())
+	switch p := x.permit; {
+	case x.outcome.failure(): // a failing status stands, whatever became of its body
+		p.finishAs(x.outcome, clock.Now())
+	case x.link != nil: // a client follows a redirect even if its body is broken
+		x.link.OnFollow(p.finish(x.outcome).Retract)
+	case !broken:
+		p.finish(x.outcome)
 	case x.callersFault(*err):
-		x.permit.finish(ignored)
+		p.finish(ignored)
 	default:
-		x.permit.Release(*err)
+		p.Release(*err)
 	}
 }
 
@@ -166,3 +176,10 @@ func (x *exchange) explain(err error) error {
 	}
 	return err
 }
+
+// callerSide gives a permit the time that its call waits for its own caller.
+type callerSide struct{ p *Permit }
+
+func (c callerSide) Start()     { c.p.beginWait(stream.Caller, clock.Now()) }
+func (c callerSide) Stop()      { c.p.endWait(stream.Caller, clock.Now()) }
+func (c callerSide) Streaming() { c.p.markAnswered(clock.Now()) }

@@ -353,7 +353,7 @@ func TestHTTPStalledUploadEndsAtTheDeadline(t *testing.T) {
 				assert.Equal(t, 100*time.Millisecond, time.Since(start))
 				synctest.Wait()
 				assert.EqualValues(t, 1, body.closes.Load())
-				assert.Equal(t, httpTally{Failed: 1, TimedOut: 1}, httpTallyOf(b))
+				assert.Equal(t, httpTally{Ignored: 1}, httpTallyOf(b))
 			})
 		})
 	}
@@ -380,18 +380,6 @@ func TestHTTPUploadArrivesWholeAndIsClosedOnce(t *testing.T) {
 	})
 }
 
-// net/http knows these by their type, and sends them in one packet with the headers.
-func TestHTTPInMemoryUploadReachesTheTransportUnwrapped(t *testing.T) {
-	for _, text := range []string{"", "order"} {
-		req := httpRequest(t.Context(), t, http.MethodPost, httpStubURL, strings.NewReader(text))
-		client := httpStubClient(newBulkhead(t, bulkhead.Config{}), func(sent *http.Request) (*http.Response, error) {
-			assert.IsType(t, req.Body, sent.Body)
-			return httpOK("ok"), nil
-		})
-		assert.Equal(t, "200 ok", httpText(client.Do(req)))
-	}
-}
-
 func TestHTTPRejectedUploadIsClosedAndNotRead(t *testing.T) {
 	httpInMemory(t, func(t *testing.T, d httpDep) {
 		b, body := newBulkhead(t, bulkhead.Config{}), &httpSpyBody{Reader: strings.NewReader("order")}
@@ -399,5 +387,212 @@ func TestHTTPRejectedUploadIsClosedAndNotRead(t *testing.T) {
 		rejection(t, httpError(d.Client(b).Post(d.URL, "text/plain", body)))
 		assert.Equal(t, []int32{0, 1}, []int32{body.reads.Load(), body.closes.Load()})
 		assert.Zero(t, d.Stats().Connections)
+	})
+}
+
+// httpTrickle gives n bytes, one after each pause.
+type httpTrickle struct {
+	n     int
+	pause time.Duration
+}
+
+func (r *httpTrickle) Read(buf []byte) (int, error) {
+	if r.n--; r.n < 0 {
+		return 0, io.EOF
+	}
+	time.Sleep(r.pause)
+	return copy(buf, "."), nil
+}
+
+// httpReadSlowly reads a byte after each pause, until there is an error or EOF.
+func httpReadSlowly(body io.ReadCloser, pause time.Duration) (err error) {
+	defer body.Close()
+	for err == nil {
+		time.Sleep(pause)
+		_, err = body.Read(make([]byte, 1))
+	}
+	return err
+}
+
+func httpDrain(_ http.ResponseWriter, r *http.Request) {
+	if _, err := io.Copy(io.Discard, r.Body); err != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func TestHTTPTimeoutIsHeldAgainstWhoeverTookTheTime(t *testing.T) {
+	long := func(status int) func(httpDep) {
+		return func(d httpDep) {
+			d.Handle(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, strings.Repeat("x", 100), status) })
+		}
+	}
+	for name, tc := range map[string]struct {
+		arrange func(httpDep)
+		pause   time.Duration
+		want    httpTally
+	}{
+		"slow reader":         {long(http.StatusOK), time.Second, httpTally{Ignored: 1}},
+		"slow reader of 500":  {long(http.StatusInternalServerError), time.Second, httpTally{Failed: 1}},
+		"slow server":         {func(d httpDep) { d.Stream(100, time.Second) }, 300 * time.Millisecond, httpTally{Failed: 1, TimedOut: 1}},
+		"server that stalled": {func(d httpDep) { d.stallAfter("abc", nil) }, time.Second, httpTally{Failed: 1, TimedOut: 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b := newBulkhead(t, bulkhead.Config{Timeout: 10 * time.Second})
+				tc.arrange(d)
+				require.ErrorIs(t, httpReadSlowly(httpOpen(t.Context(), t, d.Client(b), d.URL).Body, tc.pause), context.DeadlineExceeded)
+				synctest.Wait()
+				assert.Equal(t, tc.want, httpTallyOf(b))
+			})
+		})
+	}
+}
+
+func TestHTTPRequestThatTheCallerSpoiledIsIgnored(t *testing.T) {
+	for name, spoil := range map[string]func(*http.Request){
+		"header":        func(r *http.Request) { r.Header.Set("Authorization", "Bearer abc\n") },
+		"scheme":        func(r *http.Request) { r.URL.Scheme = "ftp" },
+		"failed upload": func(r *http.Request) { r.Body = io.NopCloser(iotest.ErrReader(errBoom)) },
+		"short upload":  func(r *http.Request) { r.Body, r.ContentLength = io.NopCloser(strings.NewReader("abc")), 9 },
+		"slow upload":   func(r *http.Request) { r.Body = io.NopCloser(&httpTrickle{100, time.Second}) },
+		"Cancel": func(r *http.Request) {
+			cancel := make(chan struct{})
+			time.AfterFunc(time.Second, func() { close(cancel) })
+			r.Cancel = cancel //nolint:staticcheck // some SDKs still use it
+		},
+	} {
+		for _, nested := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", nested ", nested), func(t *testing.T) {
+				httpInMemory(t, func(t *testing.T, d httpDep) {
+					b := newBulkhead(t, bulkhead.Config{})
+					d.Handle(func(w http.ResponseWriter, r *http.Request) { httpDrain(w, r); <-r.Context().Done() })
+					send := func(ctx context.Context) error {
+						req := httpRequest(ctx, t, http.MethodPost, d.URL, nil)
+						spoil(req)
+						return httpError(d.Client(b).Do(req))
+					}
+					if nested {
+						require.Error(t, b.Do(t.Context(), send))
+					} else {
+						require.Error(t, send(t.Context()))
+					}
+					assert.Equal(t, httpTally{Ignored: 1}, httpTallyOf(b))
+					time.Sleep(time.Minute)
+				})
+			})
+		}
+	}
+}
+
+// It works through Request.Cancel as well as through the context.
+func TestHTTPClientsOwnTimeoutIsTheCallersDeadline(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{SlowCall: time.Second}})
+		client := d.Client(b)
+		client.Timeout = 50 * time.Second
+		d.Hang()
+		require.Error(t, httpError(client.Get(d.URL)))
+		assert.Equal(t, httpTally{Failed: 1}, httpTallyOf(b))
+	})
+}
+
+func TestHTTPCallerGetsTheCauseOfItsCancellation(t *testing.T) {
+	for _, arrange := range []func(httpDep){func(d httpDep) { d.Hang() }, func(d httpDep) { d.stallAfter("start", nil) }} {
+		httpInMemory(t, func(t *testing.T, d httpDep) {
+			arrange(d)
+			client := d.Client(newBulkhead(t, bulkhead.Config{}))
+			ctx, cancel := context.WithCancelCause(t.Context())
+			time.AfterFunc(time.Second, func() { cancel(errBoom) })
+			for range 2 { // the second time, it has ended before the call
+				err := httpError(client.Do(httpRequest(ctx, t, http.MethodGet, d.URL, nil)))
+				assert.ErrorIs(t, err, errBoom)
+				assert.ErrorIs(t, err, context.Canceled)
+			}
+		})
+	}
+}
+
+func TestHTTPUndeclaredTrailerArrivesAfterAnEmptyBody(t *testing.T) {
+	server := bulkheadtest.NewServer(t, bulkheadtest.HTTP2)
+	server.Handle(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set(http.TrailerPrefix+"Grpc-Status", "7") })
+	resp, err := server.Client(newBulkhead(t, bulkhead.Config{})).Get(server.URL)
+	require.Equal(t, "200 ", httpText(resp, err))
+	assert.Equal(t, "7", resp.Trailer.Get("Grpc-Status"))
+}
+
+func TestHTTPIdleTimeoutEndsASilence(t *testing.T) {
+	for name, arrange := range map[string]func(httpDep){
+		"before the headers": func(d httpDep) { d.Hang() },
+		"during the body":    func(d httpDep) { d.stallAfter("start", nil) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b, start := newBulkhead(t, bulkhead.Config{Timeout: 10 * time.Minute, IdleTimeout: 30 * time.Second}), time.Now()
+				arrange(d)
+				err := httpError(d.Client(b).Post(d.URL, "text/plain", strings.NewReader("prompt")))
+				require.ErrorIs(t, err, context.DeadlineExceeded)
+				assert.ErrorContains(t, err, "30s")
+				assert.Equal(t, 30*time.Second, time.Since(start))
+				assert.Equal(t, httpTally{Failed: 1, TimedOut: 1}, httpTallyOf(b))
+			})
+		})
+	}
+}
+
+func TestHTTPIdleTimeoutSparesWhatIsMovingAndTheCallersOwnTime(t *testing.T) {
+	for name, call := range map[string]func(*testing.T, httpDep, *http.Client) error{
+		"stream": func(_ *testing.T, d httpDep, client *http.Client) error {
+			d.Stream(20, 20*time.Second)
+			return httpError(client.Get(d.URL))
+		},
+		"slow reader": func(t *testing.T, d httpDep, client *http.Client) error {
+			assert.ErrorIs(t, httpReadSlowly(httpOpen(t.Context(), t, client, d.URL).Body, time.Minute), io.EOF)
+			return nil
+		},
+		"slow source": func(_ *testing.T, d httpDep, client *http.Client) error {
+			d.Handle(httpDrain)
+			return httpError(client.Post(d.URL, "text/plain", &httpTrickle{3, time.Minute}))
+		},
+		"slow link": func(_ *testing.T, d httpDep, client *http.Client) error {
+			d.Handle(func(_ http.ResponseWriter, r *http.Request) {
+				for err := error(nil); err == nil; time.Sleep(5 * time.Second) {
+					_, err = io.CopyN(io.Discard, r.Body, 512<<10)
+				}
+			})
+			return httpError(client.Post(d.URL, "text/plain", bytes.NewReader(make([]byte, 6<<20))))
+		},
+		"upload after the headers": func(_ *testing.T, d httpDep, client *http.Client) error {
+			d.Handle(func(w http.ResponseWriter, r *http.Request) {
+				_ = http.NewResponseController(w).EnableFullDuplex()
+				w.(http.Flusher).Flush()
+				httpDrain(w, r)
+			})
+			return httpError(client.Post(d.URL, "text/plain", &httpTrickle{5, 20 * time.Second}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				b, start := newBulkhead(t, bulkhead.Config{Timeout: 10 * time.Minute, IdleTimeout: 30 * time.Second}), time.Now()
+				require.NoError(t, call(t, d, d.Client(b)))
+				assert.Greater(t, time.Since(start), 30*time.Second)
+				assert.Equal(t, httpTally{Succeeded: 1}, httpTallyOf(b))
+			})
+		})
+	}
+}
+
+// The upload's Read began before the answer, and waits for the caller's next message for good.
+func TestHTTPIdleTimeoutEndsASilenceWhileTheUploadStaysOpen(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b, start := newBulkhead(t, bulkhead.Config{Timeout: 10 * time.Minute, IdleTimeout: 30 * time.Second}), time.Now()
+		d.Handle(func(w http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			time.Sleep(time.Second)
+			w.(http.Flusher).Flush()
+			httpDrain(w, r)
+		})
+		require.ErrorIs(t, httpError(d.Client(b).Post(d.URL, "text/plain", httpStalledBody())), context.DeadlineExceeded)
+		assert.Equal(t, 31*time.Second, time.Since(start))
+		assert.Equal(t, httpTally{Failed: 1, TimedOut: 1}, httpTallyOf(b))
 	})
 }

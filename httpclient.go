@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/httpx"
+	"github.com/bulkhead/bulkhead/internal/stream"
 )
 
 // ClientOptions adjusts [NewClient]. Every field may be nil.
@@ -60,6 +62,7 @@ type transport struct {
 	pool   *httpx.Pool
 	memory *httpx.Memory
 	hosts  httpx.Hosts
+	spare  atomic.Pointer[exchange] // left unused by a rejection, so that the next one allocates none
 }
 
 // newTransport takes the memory that all the transports of one client share.
@@ -84,8 +87,13 @@ func (t *transport) CloseIdleConnections() { t.pool.CloseIdle() }
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	deadline, hop := t.memory.Redirects.Follow(req)
 	attempt := httpx.AttemptOf(req)
-	p, err := t.acquire(req, hop, deadline)
+	x := t.spare.Swap(nil)
+	if x == nil {
+		x = &exchange{retries: &t.memory.Retries}
+	}
+	p, err := t.acquire(req, &x.detail, hop, deadline)
 	if err != nil {
+		t.spare.Store(x)
 		if req.Body != nil {
 			defer req.Body.Close()
 		}
@@ -103,7 +111,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 
-	resp, cause := t.send(p, req, attempt)
+	x.permit, x.attempt = p, attempt
+	resp, cause := t.send(x, req)
 	if cause != nil && !hop && t.opts.Fallback != nil && req.Context().Err() == nil && fallsBackOn(p.settings, resp, cause) {
 		return t.fallBack(req, resp, cause)
 	}
@@ -124,7 +133,7 @@ func (sentError) RetryableError() bool { return false }
 
 // acquire gets a permit for req. A hop is Urgent, since the first request of its
 // chain has run already, and it may wait until the chain's deadline.
-func (t *transport) acquire(req *http.Request, hop bool, deadline clock.Time) (*Permit, error) {
+func (t *transport) acquire(req *http.Request, detail *callDetail, hop bool, deadline clock.Time) (*Permit, error) {
 	ctx := req.Context()
 	if hop {
 		ctx = t.b.WithPriority(ctx, Urgent)
@@ -136,9 +145,13 @@ func (t *transport) acquire(req *http.Request, hop bool, deadline clock.Time) (*
 			c.MaxWait = max(deadline.Sub(clock.Now()), 1)
 		}
 	}
-	c.target = describe(req)
-	if c.settings.PerKey > 0 && c.Key == "" {
-		c.Key = httpx.HostKey(req.URL)
+	c.target, c.follows, c.detail = describe(req), hop, detail
+	if c.settings.PerKey > 0 {
+		// For a client of one host, a share would only lower the limit of the calls around its requests.
+		host := httpx.HostKey(req.URL)
+		if c.Key = cmp.Or(c.Key, host); t.hosts.Several(host) {
+			c.keyInKeyless = c.Key
+		}
 	}
 	return t.b.acquire(req.Context(), c)
 }
@@ -153,16 +166,18 @@ func describe(req *http.Request) target {
 
 // send runs an admitted request, and leaves the permit to the response's body.
 // A response that counts as a failure comes with a StatusError.
-func (t *transport) send(p *Permit, req *http.Request, attempt httpx.Attempt) (_ *http.Response, err error) {
-	x := &exchange{permit: p, retries: &t.memory.Retries, attempt: attempt, outcome: panicked}
+func (t *transport) send(x *exchange, req *http.Request) (_ *http.Response, err error) {
+	p := x.permit
+	x.outcome = panicked // until the transport and IsFailure have returned
 	defer func() {
-		if x.outcome == panicked { // the transport or IsFailure did not return
+		if x.outcome == panicked {
 			x.end()
 		}
 	}()
-	x.retries.Sending(attempt, p.start)
+	x.retries.Sending(x.attempt, p.start)
 	x.req = x.trip.Begin(p.Context(), t.pool, t.poolShape(), req, p.isTrial(), p.start)
-	x.upload = httpx.WatchUpload(x.req, noWatch{}, false)
+	x.upload = httpx.WatchUpload(x.req, callerSide{p}, p.settings.IdleTimeout > 0)
+	p.beginWait(stream.Dependency, p.start)
 	resp, err := x.trip.Send(x.upload)
 	if err == nil && resp == nil {
 		err = fmt.Errorf("bulkhead %s: the transport returned neither a response nor an error", p.settings.Name)
@@ -173,23 +188,26 @@ func (t *transport) send(p *Permit, req *http.Request, attempt httpx.Attempt) (_
 		x.end()
 		return nil, *x.result.Load()
 	}
+	now := clock.Now()
+	p.endWait(stream.Dependency, now)
 
 	resp.Request, x.body = req, resp.Body
 	if resp.StatusCode >= http.StatusMultipleChoices {
-		x.retries.Failed(attempt)
+		x.retries.Failed(x.attempt)
 	}
-	if x.outcome = t.judge(resp); x.outcome != succeeded {
+	x.link = t.memory.Redirects.Remember(req, resp, p.deadline)
+	switch x.outcome = t.judge(resp); {
+	case x.outcome.failure():
 		err = StatusError(resp.StatusCode)
+		p.setRetryAfter(httpx.RetryAfter(resp))
+	case x.link != nil:
+		x.outcome = redirected
+	case httpx.IsStream(resp):
+		p.markAnswered(now)
 	}
-	t.memory.Redirects.Remember(req, resp, p.deadline)
 	x.attach(resp)
 	return resp, err
 }
-
-type noWatch struct{}
-
-func (noWatch) Start() {}
-func (noWatch) Stop()  {}
 
 func (t *transport) judge(resp *http.Response) outcome {
 	code := resp.StatusCode
@@ -198,6 +216,8 @@ func (t *transport) judge(resp *http.Response) outcome {
 		failure = t.opts.IsFailure(resp)
 	}
 	switch {
+	case !failure && isNo(code):
+		return answeredNo
 	case !failure:
 		return succeeded
 	case code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable:
@@ -210,6 +230,9 @@ func (t *transport) judge(resp *http.Response) outcome {
 // StatusError is the status code of a response that counts as a failure, for
 // [Config.FallbackOn] and [ClientOptions.Fallback]. The client's caller gets the
 // response itself, unless a fallback took it and then failed.
+//
+// Your own function may return one too. A 4xx other than 429 then says that the
+// dependency worked and declined, and the call counts as a success.
 type StatusError int
 
 // Error returns a text such as "HTTP status 503".

@@ -487,19 +487,6 @@ func TestHTTPRedirectChainBorrowsTheSlotOfTheCallAroundIt(t *testing.T) {
 	})
 }
 
-// Paging code often builds the next request from resp.Request, which after a
-// redirect still looks like a hop.
-func TestHTTPRequestReusedAfterARedirectGetsANewDeadline(t *testing.T) {
-	httpInMemory(t, func(t *testing.T, d httpDep) {
-		client := d.Client(newBulkhead(t, bulkhead.Config{}))
-		d.countDown(http.StatusOK)
-		resp, err := client.Get(d.URL + "/1")
-		require.Equal(t, "200 last", httpText(resp, err))
-		time.Sleep(time.Hour)
-		assert.Equal(t, "200 last", httpText(client.Do(resp.Request.Clone(t.Context()))))
-	})
-}
-
 func TestHTTPHopIsUrgentAndNeverARejectionOrAFallback(t *testing.T) {
 	for name, tc := range map[string]struct {
 		between func(*testing.T, *bulkhead.Bulkhead)
@@ -651,4 +638,171 @@ func TestHTTPRejectionTellsSDKsNotToRetry(t *testing.T) {
 	b := newBulkhead(t, bulkhead.Config{})
 	bulkheadtest.Saturate(t, b)
 	assertNotRetryable(t, httpError(bulkhead.NewClient(b, nil).Get(httpStubURL)))
+}
+
+// Paging code often builds the next request from resp.Request, which after a
+// redirect still looks like a hop.
+func TestHTTPRequestCopiedFromAHopIsANewCall(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}})
+		client := d.Client(b)
+		d.countDown(http.StatusOK)
+		resp, err := client.Get(d.URL + "/1")
+		require.Equal(t, "200 last", httpText(resp, err))
+		time.Sleep(time.Hour)
+		assert.Equal(t, "200 last", httpText(client.Do(resp.Request.Clone(t.Context()))))
+
+		d.Fail(http.StatusInternalServerError)
+		httpTrip(t, b, func() { _ = httpError(client.Get(d.URL)) })
+		assert.Equal(t, bulkhead.ReasonCircuitOpen, rejection(t, httpError(client.Do(resp.Request.Clone(t.Context())))).Reason)
+	})
+}
+
+func TestHTTPOnlyTheLastHopHasASay(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{MinCalls: 3, FailureThreshold: 0.5, Window: time.Minute}})
+		client := d.Client(b)
+		d.countDown(http.StatusInternalServerError)
+		for range 3 {
+			require.Equal(t, "500 last", httpText(client.Get(d.URL+"/2")))
+		}
+		require.Equal(t, bulkhead.CircuitOpen, b.Stats().Circuit)
+
+		time.Sleep(time.Minute)
+		require.Equal(t, "500 last", httpText(client.Get(d.URL+"/2")))
+		assert.Equal(t, bulkhead.CircuitOpen, b.Stats().Circuit, "the trial's redirects are no success")
+	})
+}
+
+func TestHTTPRedirectThatIsNotFollowedIsASuccess(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{MinCalls: 3, FailureThreshold: 0.5, Window: time.Minute}})
+		client := d.Client(b)
+		client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		d.countDown(http.StatusInternalServerError)
+		for i := range 30 {
+			require.NoError(t, httpError(client.Get(fmt.Sprint(d.URL, "/", (i+1)%3))))
+		}
+		assert.Equal(t, httpTally{Succeeded: 20, Failed: 10}, httpTallyOf(b))
+	})
+}
+
+func TestHTTPNoAnswerSpeaksForTheCallAroundItWhateverIsFailureSays(t *testing.T) {
+	for status, want := range map[int]httpTally{404: {Succeeded: 1}, 429: {Failed: 1}, 200: {Failed: 1}} {
+		httpInMemory(t, func(t *testing.T, d httpDep) {
+			b := newBulkhead(t, bulkhead.Config{IsFailure: httpAnyError})
+			d.Handle(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "text", status) })
+			_ = b.Do(t.Context(), func(ctx context.Context) error {
+				return errors.Join(httpOpen(ctx, t, d.Client(b), d.URL).Body.Close(), errBoom)
+			})
+			assert.Equal(t, want, httpTallyOf(b), status)
+		})
+	}
+}
+
+func TestHTTPRetryAfterLengthensTheCooldown(t *testing.T) {
+	for _, nested := range []bool{false, true} {
+		httpInMemory(t, func(t *testing.T, d httpDep) {
+			b := newBulkhead(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}})
+			client := d.Client(b)
+			d.Handle(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Retry-After", "60")
+				w.WriteHeader(http.StatusTooManyRequests)
+			})
+			get := func(ctx context.Context) error {
+				return httpError(client.Do(httpRequest(ctx, t, http.MethodGet, d.URL, nil)))
+			}
+			httpTrip(t, b, func() {
+				if nested {
+					_ = b.Do(t.Context(), get)
+				} else {
+					_ = get(t.Context())
+				}
+			})
+			time.Sleep(59 * time.Second)
+			rejection(t, get(t.Context()))
+			time.Sleep(time.Minute)
+			assert.NoError(t, get(t.Context()))
+		})
+	}
+}
+
+func TestHTTPTrialOfAStreamEndsWhenItStartsToAnswer(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 20, Timeout: time.Hour, Breaker: &bulkhead.BreakerConfig{}})
+		client := d.Client(b)
+		d.Fail(http.StatusInternalServerError)
+		httpTrip(t, b, func() { _ = httpError(client.Get(d.URL)) })
+		time.Sleep(time.Minute)
+		d.Stream(100, time.Second)
+		for range 20 {
+			defer httpOpen(t.Context(), t, client, d.URL).Body.Close()
+		}
+		assert.Equal(t, bulkhead.CircuitClosed, b.Stats().Circuit)
+	})
+}
+
+func TestHTTPLongStreamsThatFillThePoolLeaveTheCircuitClosed(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, Timeout: bulkhead.NoTimeout, Breaker: &bulkhead.BreakerConfig{SlowCall: 5 * time.Second}})
+		client := d.Client(b)
+		d.Stream(60, time.Second)
+		var wg sync.WaitGroup
+		for range 300 {
+			wg.Go(func() { _ = httpError(client.Get(d.URL)) })
+			time.Sleep(time.Second)
+			require.Equal(t, bulkhead.CircuitClosed, b.Stats().Circuit)
+		}
+		wg.Wait()
+		assert.Positive(t, b.Stats().Rejected)
+	})
+}
+
+func TestHTTPTrialGetsANewConnection(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}})
+		client := d.Client(b)
+		d.Fail(http.StatusServiceUnavailable)
+		httpTrip(t, b, func() { _ = httpError(client.Get(d.URL)) })
+		time.Sleep(10 * time.Second)
+		require.NoError(t, httpError(client.Get(d.URL)))
+		assert.Equal(t, 2, d.Stats().Connections)
+	})
+}
+
+func TestHTTPNestedRequestTakesItsHostsShareOnceThereAreSeveral(t *testing.T) {
+	for _, several := range []bool{false, true} {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, PerKey: 1})
+		client := httpStubClient(b, func(*http.Request) (*http.Response, error) { return httpOK("ok"), nil })
+		if several {
+			require.NoError(t, httpError(client.Get("http://other.test")))
+		}
+		open := func(ctx context.Context) (*http.Response, error) {
+			return client.Do(httpRequest(ctx, t, http.MethodGet, "http://slow.test", nil))
+		}
+		first, err := bulkhead.Call(t.Context(), b, open)
+		require.NoError(t, err)
+		if err = httpError(bulkhead.Call(t.Context(), b, open)); several {
+			assert.Equal(t, bulkhead.ReasonKeyFull, rejection(t, err).Reason)
+		} else {
+			assert.NoError(t, err)
+		}
+		require.NoError(t, first.Body.Close())
+		assert.NoError(t, httpError(bulkhead.Call(t.Context(), b, open)))
+	}
+}
+
+func TestHTTPClientFollowsUpdate(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2, Timeout: time.Second})
+		client := d.Client(b)
+		update := func(change func(*bulkhead.Config)) { require.NoError(t, b.Update(change)) }
+		update(func(c *bulkhead.Config) { c.Limit = 5 })
+		httpBurst(t, d, client, 5)
+		update(func(c *bulkhead.Config) { c.DryRun = true })
+		httpBurst(t, d, client, 20)
+		update(func(c *bulkhead.Config) { c.DryRun, c.Timeout = false, time.Minute })
+		d.Slow(50 * time.Second)
+		assert.Equal(t, "200 ok", httpText(client.Get(d.URL)))
+	})
 }

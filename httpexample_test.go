@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"time"
 
@@ -56,6 +57,30 @@ func ExampleNewClient_inCall() {
 
 	fmt.Println(status, err, kyc.Stats().Admitted)
 	// Output: verified <nil> 1
+}
+
+func ExampleNewClient_stream() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		for _, token := range []string{"Hello", ", ", "world"} {
+			fmt.Fprint(w, token)
+			w.(http.Flusher).Flush()
+		}
+	}))
+	defer server.Close()
+
+	model := bulkhead.MustNew(bulkhead.Config{
+		Name: "model", Limit: 50, Timeout: 10 * time.Minute, IdleTimeout: 30 * time.Second,
+	})
+
+	resp, err := bulkhead.NewClient(model, nil).Get(server.URL)
+	if err != nil {
+		panic(err)
+	}
+	defer resp.Body.Close()
+	if _, err := io.Copy(os.Stdout, resp.Body); err != nil {
+		panic(err)
+	}
+	// Output: Hello, world
 }
 
 func ExampleClientOptions_wrapTransport() {

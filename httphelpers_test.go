@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -170,4 +171,16 @@ type httpTally struct{ InFlight, Succeeded, Failed, Ignored, Rejected, TimedOut 
 func httpTallyOf(b *bulkhead.Bulkhead) httpTally {
 	s := b.Stats()
 	return httpTally{s.InFlight, int(s.Succeeded), int(s.Failed), int(s.Ignored), int(s.Rejected), int(s.TimedOut)}
+}
+
+// httpTrip calls send until the circuit of b opens.
+func httpTrip(t *testing.T, b *bulkhead.Bulkhead, send func()) {
+	t.Helper()
+	for range 100 {
+		if send(); b.Stats().Circuit == bulkhead.CircuitOpen {
+			return
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	require.Fail(t, "the circuit did not open")
 }

@@ -33,10 +33,10 @@ func Handler(b *Bulkhead, next http.Handler) http.Handler {
 			}
 			return
 		}
-		writer, timedOut := httpx.NewWriter(w, noWatch{}), false
+		writer, timedOut := httpx.NewWriter(w, callerSide{p}), false
 		_ = p.run(func(ctx context.Context) error { // the error only serves the outcome
 			inner := r.WithContext(ctx)
-			inner.Body = httpx.TimeBody(r.Body, noWatch{})
+			inner.Body = httpx.TimeBody(r.Body, callerSide{p})
 			defer handBack(inner, r)
 			defer excuseAbort(p)
 			next.ServeHTTP(writer.For(r), inner)

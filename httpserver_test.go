@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"log"
 	"mime/multipart"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -176,4 +180,137 @@ func TestWriteUnavailableAnswersRejectionsOnly(t *testing.T) {
 			assert.Equal(t, want, httpText(w.Result(), nil))
 		})
 	}
+}
+
+func TestHandlerThatTimesOutInSilenceAnswers503WithoutAnInvitationToRetry(t *testing.T) {
+	for want, begin := range map[string]func(http.ResponseWriter){
+		"503 timed out": func(w http.ResponseWriter) {
+			w.Header().Set("Content-Encoding", "gzip")
+			w.WriteHeader(http.StatusEarlyHints)
+		},
+		"202 ":      func(w http.ResponseWriter) { w.WriteHeader(http.StatusAccepted) },
+		"200 start": func(w http.ResponseWriter) { fmt.Fprint(w, "start") },
+	} {
+		httpInMemory(t, func(t *testing.T, d httpDep) {
+			b := newBulkhead(t, bulkhead.Config{})
+			resp, err := d.guard(t, b, func(w http.ResponseWriter, r *http.Request) { begin(w); <-r.Context().Done() }).Get(d.URL)
+			require.Equal(t, want, httpText(resp, err))
+			assert.Empty(t, resp.Header.Get("Retry-After"))
+			assert.Equal(t, httpTally{Failed: 1, TimedOut: 1}, httpTallyOf(b))
+		})
+	}
+	assert.Equal(t, "200 ", httpServe(t.Context(), newBulkhead(t, bulkhead.Config{}), func(http.ResponseWriter, *http.Request) {}))
+}
+
+func TestHandlerLeavesAHijackedConnectionAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, d := newBulkhead(t, bulkhead.Config{}), httpDep{Server: bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1)}
+		client := d.guard(t, b, func(w http.ResponseWriter, r *http.Request) {
+			conn, _, err := w.(http.Hijacker).Hijack()
+			if assert.NoError(t, err) {
+				<-r.Context().Done()
+				fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\nmine")
+				assert.NoError(t, conn.Close())
+			}
+		})
+		assert.Equal(t, "200 mine", httpText(client.Get(d.URL)))
+		synctest.Wait()
+		assert.Equal(t, httpTally{Ignored: 1}, httpTallyOf(b))
+	})
+}
+
+func TestHandlerShowsTheRouteToOuterMiddleware(t *testing.T) {
+	mux, r := http.NewServeMux(), httptest.NewRequest(http.MethodGet, "/orders/7", nil)
+	mux.HandleFunc("GET /orders/{id}", http.NotFound)
+	bulkhead.Handler(newBulkhead(t, bulkhead.Config{}), mux).ServeHTTP(httptest.NewRecorder(), r)
+	assert.Equal(t, "GET /orders/{id}", r.Pattern)
+}
+
+func TestHandlersTrialEndsWhenItsStreamBegins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 20, Breaker: &bulkhead.BreakerConfig{}})
+		httpTrip(t, b, func() { _ = b.Do(t.Context(), fail) })
+		time.Sleep(time.Minute)
+		for range 20 {
+			go httpServe(t.Context(), b, func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); <-r.Context().Done() })
+			synctest.Wait()
+		}
+		assert.Equal(t, bulkhead.CircuitClosed, b.Stats().Circuit)
+	})
+}
+
+// The work is done by a handler, by the backend of a proxy, or by that of a proxy inside Handler.
+func TestClientThatMisbehavesIsNotHeldAgainstTheServerOrItsBackend(t *testing.T) {
+	work := func(w http.ResponseWriter, r *http.Request) {
+		if _, err := io.Copy(io.Discard, r.Body); err != nil {
+			return
+		}
+		for chunk := make([]byte, 64<<10); r.Context().Err() == nil; {
+			if _, err := w.Write(chunk); err != nil {
+				return
+			}
+		}
+	}
+	post := func(body func() io.Reader) func(*testing.T, *http.Client, string) {
+		return func(_ *testing.T, client *http.Client, url string) {
+			_ = httpError(client.Post(url, "text/plain", body()))
+		}
+	}
+	for fault, misbehave := range map[string]func(*testing.T, *http.Client, string){
+		"slow upload": post(func() io.Reader { return &httpTrickle{100, time.Second} }),
+		"broken body": post(func() io.Reader { return io.MultiReader(&httpTrickle{3, time.Second}, iotest.ErrReader(errBoom)) }),
+		"oversized":   post(func() io.Reader { return bytes.NewReader(make([]byte, 2000)) }),
+		"slow download": func(t *testing.T, client *http.Client, url string) {
+			resp := httpOpen(t.Context(), t, client, url)
+			defer resp.Body.Close()
+			for err := error(nil); err == nil; time.Sleep(time.Second) {
+				_, err = io.CopyN(io.Discard, resp.Body, 256<<10)
+			}
+		},
+	} {
+		for _, way := range []string{"handler", "proxy", "proxy in handler"} {
+			t.Run(fault+", "+way, func(t *testing.T) {
+				httpInMemory(t, func(t *testing.T, d httpDep) {
+					b, handler := newBulkhead(t, bulkhead.Config{Timeout: 10 * time.Second}), http.Handler(http.HandlerFunc(work))
+					if way != "handler" {
+						backend := bulkheadtest.NewMemoryServer(t, d.protocol)
+						backend.Handle(work)
+						proxy := httpProxy(t, backend.URL, backend.Client(b))
+						proxy.ErrorLog = log.New(io.Discard, "", 0)
+						handler = proxy
+					}
+					if way != "proxy" {
+						handler = bulkhead.Handler(b, handler)
+					}
+					d.Handle(func(w http.ResponseWriter, r *http.Request) {
+						// Lets a pending Read end. The server would wait for it on a mutex, which stops a bubble's clock.
+						defer time.Sleep(2 * time.Second)
+						http.MaxBytesHandler(handler, 1000).ServeHTTP(w, r)
+					})
+					misbehave(t, d.Client(newBulkhead(t, bulkhead.Config{Timeout: time.Hour})), d.URL)
+					time.Sleep(time.Minute)
+					tally := httpTallyOf(b)
+					assert.Equal(t, 1, tally.Ignored+tally.Succeeded, "%+v", tally)
+				})
+			})
+		}
+	}
+}
+
+// Closing an incoming HTTP/1.1 body does not interrupt its Read.
+func TestStalledUploadThroughAProxyFreesItsSlotWithItsContext(t *testing.T) {
+	httpOnSockets(t, func(t *testing.T, d httpDep) {
+		d.Handle(httpDrain)
+		b, ended := newBulkhead(t, bulkhead.Config{Timeout: 50 * time.Millisecond}), make(chan error, 1)
+		proxy := httpProxy(t, d.URL, d.Client(b))
+		proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) { ended <- err }
+		front := httptest.NewServer(proxy)
+		defer front.Close()
+		conn, err := net.Dial("tcp", front.Listener.Addr().String())
+		require.NoError(t, err)
+		defer func() { assert.NoError(t, conn.Close()) }()
+		fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: front.test\r\nContent-Length: 1000\r\n\r\nthe start")
+		assert.ErrorIs(t, <-ended, context.DeadlineExceeded)
+		assert.Zero(t, b.Stats().InFlight)
+	})
 }

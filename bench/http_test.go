@@ -6,6 +6,8 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -67,26 +69,100 @@ func BenchmarkHTTPS(b *testing.B)      { overTLS(b, false, 2) }
 func BenchmarkHTTP2(b *testing.B)      { overTLS(b, true, 2) }
 func BenchmarkHTTPSLarge(b *testing.B) { overTLS(b, false, 1<<20) }
 
-// overTLS gives failsafehttp the default transport, as its docs do. "bare" has a
-// transport tuned by hand, and "bare-timeout" also the timeout that the others have.
-func overTLS(b *testing.B, h2 bool, size int) {
-	body := make([]byte, size)
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) }))
+// serveTLS starts a server, and returns its URL and a function that makes a transport trust it.
+func serveTLS(b *testing.B, h2 bool, handler http.HandlerFunc) (url string, trusting func(*http.Transport) http.RoundTripper) {
+	server := httptest.NewUnstartedServer(handler)
 	server.EnableHTTP2, server.Config.ErrorLog = h2, log.New(io.Discard, "", 0)
 	server.StartTLS()
-	defer server.Close()
-	trusting := func(t *http.Transport) http.RoundTripper {
+	b.Cleanup(server.Close)
+	return server.URL, func(t *http.Transport) http.RoundTripper {
 		t.TLSClientConfig = &tls.Config{RootCAs: server.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs}
 		b.Cleanup(t.CloseIdleConnections)
 		return t
 	}
-	tuned := func() http.RoundTripper {
-		return trusting(&http.Transport{ForceAttemptHTTP2: true, MaxConnsPerHost: callers, MaxIdleConnsPerHost: callers})
+}
+
+func tuned() *http.Transport {
+	return &http.Transport{ForceAttemptHTTP2: true, MaxConnsPerHost: callers, MaxIdleConnsPerHost: callers}
+}
+
+// overTLS gives failsafehttp the default transport, as its docs do. "bare" has a
+// transport tuned by hand, and "bare-timeout" also the timeout that the others have.
+func overTLS(b *testing.B, h2 bool, size int) {
+	body := make([]byte, size)
+	url, trusting := serveTLS(b, h2, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) })
+	b.Run("bulkhead", hammer(oursClient(trusting), url))
+	b.Run("bare", hammer(&http.Client{Transport: trusting(tuned())}, url))
+	b.Run("bare-timeout", hammer(&http.Client{Transport: trusting(tuned()), Timeout: time.Minute}, url))
+	b.Run("failsafe", hammer(failsafeClient(trusting(http.DefaultTransport.(*http.Transport).Clone())), url))
+}
+
+func discardUpload(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }
+
+// BenchmarkUploadHTTP has no TLS, so that sendfile can be used.
+func BenchmarkUploadHTTP(b *testing.B) {
+	server := httptest.NewServer(http.HandlerFunc(discardUpload))
+	defer server.Close()
+	uploadFile(b, server.URL, func(t *http.Transport) http.RoundTripper { return t })
+}
+
+func BenchmarkUploadHTTPS(b *testing.B) {
+	url, trusting := serveTLS(b, false, discardUpload)
+	uploadFile(b, url, trusting)
+}
+
+func BenchmarkUploadHTTP2(b *testing.B) {
+	url, trusting := serveTLS(b, true, discardUpload)
+	uploadFile(b, url, trusting)
+}
+
+func uploadFile(b *testing.B, url string, wrap func(*http.Transport) http.RoundTripper) {
+	const size = 64 << 20
+	path := filepath.Join(b.TempDir(), "upload")
+	require.NoError(b, os.WriteFile(path, make([]byte, size), 0o600))
+	run := func(name string, client *http.Client) {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(size)
+			for b.Loop() {
+				file, err := os.Open(path) // the transport closes it
+				require.NoError(b, err)
+				req, err := http.NewRequestWithContext(b.Context(), http.MethodPut, url, file)
+				require.NoError(b, err)
+				req.ContentLength = size
+				require.NoError(b, fetch(client, req))
+			}
+		})
 	}
-	b.Run("bulkhead", hammer(oursClient(trusting), server.URL))
-	b.Run("bare", hammer(&http.Client{Transport: tuned()}, server.URL))
-	b.Run("bare-timeout", hammer(&http.Client{Transport: tuned(), Timeout: time.Minute}, server.URL))
-	b.Run("failsafe", hammer(failsafeClient(trusting(http.DefaultTransport.(*http.Transport).Clone())), server.URL))
+	run("bulkhead", oursClient(wrap))
+	run("bare-timeout", &http.Client{Transport: wrap(tuned()), Timeout: time.Minute})
+}
+
+// BenchmarkStream times one 1 KiB read of a long response over loopback.
+func BenchmarkStream(b *testing.B) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		for chunk := make([]byte, 64<<10); ; {
+			if _, err := w.Write(chunk); err != nil {
+				return
+			}
+		}
+	}))
+	defer server.Close()
+	run := func(name string, client *http.Client) {
+		b.Run(name, func(b *testing.B) {
+			resp, err := client.Get(server.URL)
+			require.NoError(b, err)
+			defer resp.Body.Close()
+			buf := make([]byte, 1<<10)
+			for b.Loop() {
+				if _, err := io.ReadFull(resp.Body, buf); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+	run("idle-timeout", bulkhead.NewClient(ours(bulkhead.Config{Limit: 1, Timeout: time.Hour, IdleTimeout: 30 * time.Second}), nil))
+	run("no-idle-timeout", bulkhead.NewClient(ours(bulkhead.Config{Limit: 1, Timeout: time.Hour}), nil))
+	run("bare", &http.Client{Transport: tuned()})
 }
 
 func hammer(client *http.Client, url string) func(*testing.B) {

@@ -40,8 +40,9 @@ func (f stub) RoundTrip(req *http.Request) (*http.Response, error) { return f(re
 // stopwatch adds up its intervals, which must not overlap.
 type stopwatch struct{ total atomic.Int64 }
 
-func (s *stopwatch) Start() { s.total.Add(-int64(clock.Now())) }
-func (s *stopwatch) Stop()  { s.total.Add(int64(clock.Now())) }
+func (s *stopwatch) Start()     { s.total.Add(-int64(clock.Now())) }
+func (s *stopwatch) Stop()      { s.total.Add(int64(clock.Now())) }
+func (s *stopwatch) Streaming() {}
 
 func (s *stopwatch) elapsed() time.Duration { return time.Duration(s.total.Load()) }
 

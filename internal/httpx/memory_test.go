@@ -21,7 +21,8 @@ func redirect() *http.Response {
 func TestRedirectIsFollowedOnce(t *testing.T) {
 	var r Redirects
 	known, copied := redirect(), redirect()
-	r.Remember(&http.Request{}, known, 7)
+	follows := 0
+	r.Remember(&http.Request{}, known, 7).OnFollow(func() { follows++ })
 	for resp, want := range map[*http.Response]clock.Time{known: 7, copied: clock.Never} {
 		deadline, hop := r.Follow(&http.Request{Response: resp})
 		assert.True(t, hop)
@@ -31,22 +32,8 @@ func TestRedirectIsFollowedOnce(t *testing.T) {
 	}
 	_, hop := r.Follow(&http.Request{Response: &http.Response{StatusCode: http.StatusOK}})
 	assert.False(t, hop)
-}
-
-func TestAnotherHopIsExpectedOnlyOfAClientThatFollowsRedirects(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var r Redirects
-		expects := func(resp *http.Response) bool { return r.Remember(&http.Request{}, resp, clock.Never) }
-		assert.False(t, r.Remember(&http.Request{RequestURI: "/"}, redirect(), clock.Never), "a proxy")
-		assert.False(t, expects(&http.Response{StatusCode: http.StatusFound}))
-		assert.True(t, expects(redirect()))
-		time.Sleep(time.Second)
-		resp := redirect()
-		assert.False(t, expects(resp))
-		r.Follow(&http.Request{Response: resp})
-		time.Sleep(time.Second)
-		assert.True(t, expects(redirect()))
-	})
+	assert.Equal(t, 1, follows)
+	assert.Nil(t, r.Remember(&http.Request{RequestURI: "/"}, redirect(), 7), "a proxy's request")
 }
 
 func TestRedirectIsForgottenWithItsResponse(t *testing.T) {

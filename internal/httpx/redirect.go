@@ -4,14 +4,11 @@ import (
 	"net/http"
 	"runtime"
 	"sync"
-	"time"
+	"sync/atomic"
 	"weak"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 )
-
-// followedWithin is how soon an http.Client has sent the next hop, if it is going to.
-const followedWithin = time.Second
 
 // Redirects carries a deadline from one hop of a chain to the next. The zero value is ready.
 //
@@ -20,15 +17,18 @@ const followedWithin = time.Second
 // known is kept beside it until it is collected.
 type Redirects struct {
 	mu    sync.Mutex
-	links map[weak.Pointer[http.Response]]*link
-	// unfollowed is when the first redirect since the latest hop arrived, or nil.
-	unfollowed *clock.Time
+	links map[weak.Pointer[http.Response]]*Link
 }
 
-type link struct {
+// Link leads from a redirect to the hop that may follow it.
+type Link struct {
 	deadline clock.Time
-	followed bool
+	followed atomic.Bool
+	onFollow atomic.Pointer[func()]
 }
+
+// OnFollow has fn called if the next hop comes.
+func (l *Link) OnFollow(fn func()) { l.onFollow.Store(&fn) }
 
 func isRedirect(resp *http.Response) bool {
 	switch resp.StatusCode {
@@ -40,22 +40,17 @@ func isRedirect(resp *http.Response) bool {
 	}
 }
 
-// Remember keeps the deadline if resp is a redirect, and reports whether another
-// hop is expected. That is not known until it comes, so it goes by whether this
-// client has been following its redirects.
-func (r *Redirects) Remember(req *http.Request, resp *http.Response, deadline clock.Time) (moreHops bool) {
+// Remember keeps the deadline for the next hop. It returns nil if none can come.
+func (r *Redirects) Remember(req *http.Request, resp *http.Response, deadline clock.Time) *Link {
 	// Only a proxy's request has a RequestURI, and a proxy passes redirects on.
 	if !isRedirect(resp) || req.RequestURI != "" {
-		return false
+		return nil
 	}
-	now := clock.Now()
+	l := &Link{deadline: deadline}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	*r.linkOf(resp) = link{deadline: deadline}
-	if r.unfollowed == nil {
-		r.unfollowed = &now
-	}
-	return now.Sub(*r.unfollowed) < followedWithin
+	r.keepLocked(resp, l)
+	return l
 }
 
 // Follow reports whether req is the next hop of a chain, and gives the chain's
@@ -66,25 +61,28 @@ func (r *Redirects) Follow(req *http.Request) (deadline clock.Time, hop bool) {
 		return clock.Never, false
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	l := r.linkOf(req.Response) // unknown if a transport in front of ours made a copy
-	if l.followed {
+	l := r.links[weak.Make(req.Response)]
+	if l == nil { // a transport in front of ours made a copy of the response
+		l = &Link{deadline: clock.Never}
+		r.keepLocked(req.Response, l)
+	}
+	r.mu.Unlock()
+	if l.followed.Swap(true) {
 		return clock.Never, false
 	}
-	l.followed, r.unfollowed = true, nil
+	if fn := l.onFollow.Load(); fn != nil {
+		(*fn)()
+	}
 	return l.deadline, true
 }
 
-func (r *Redirects) linkOf(resp *http.Response) *link {
-	key := weak.Make(resp)
-	if r.links[key] == nil {
-		if r.links == nil {
-			r.links = map[weak.Pointer[http.Response]]*link{}
-		}
-		r.links[key] = &link{deadline: clock.Never}
-		runtime.AddCleanup(resp, r.forget, key)
+func (r *Redirects) keepLocked(resp *http.Response, l *Link) {
+	if r.links == nil {
+		r.links = map[weak.Pointer[http.Response]]*Link{}
 	}
-	return r.links[key]
+	key := weak.Make(resp)
+	r.links[key] = l
+	runtime.AddCleanup(resp, r.forget, key)
 }
 
 func (r *Redirects) forget(key weak.Pointer[http.Response]) {

@@ -28,6 +28,14 @@ func IsEmpty(resp *http.Response) bool {
 	}
 }
 
+// longBody is the length from which a body takes a noticeable time on a good link.
+const longBody = 1 << 20
+
+// IsStream reports whether the body of resp may go on arriving for a long time.
+func IsStream(resp *http.Response) bool {
+	return resp.ContentLength < 0 || resp.ContentLength >= longBody
+}
+
 // RetryAfter returns the wait that resp asks for, in seconds or by a date, or 0.
 func RetryAfter(resp *http.Response) time.Duration {
 	text := strings.TrimSpace(header(resp.Header, "Retry-After"))

@@ -19,12 +19,11 @@ import (
 type Upload struct {
 	ctx    context.Context
 	length int64 // as declared; 0 or less if unknown
-	caller Stopwatch
+	caller readTimer
 	first  *body
 
-	inside   atomic.Int32 // calls of the reader's Read or Close that have not returned
-	failed   atomic.Bool
-	answered atomic.Bool // the round trip has returned
+	inside atomic.Int32 // calls of the reader's Read or Close that have not returned
+	failed atomic.Bool
 }
 
 // WatchUpload wraps the body of req, which must be ours to modify. Time spent in
@@ -34,7 +33,7 @@ func WatchUpload(req *http.Request, caller Stopwatch, showProgress bool) *Upload
 	if req.Body == nil || req.Body == http.NoBody || hasFastPath(req, showProgress) {
 		return nil
 	}
-	u := &Upload{ctx: req.Context(), length: req.ContentLength, caller: caller}
+	u := &Upload{ctx: req.Context(), length: req.ContentLength, caller: readTimer{caller: caller}}
 	u.first = u.watch(req.Body)
 	req.Body = u.first
 	if getBody := req.GetBody; getBody != nil { // for a retry
@@ -90,7 +89,7 @@ func (u *Upload) roundTrip(rt http.RoundTripper, req *http.Request) (*http.Respo
 	if u == nil {
 		return rt.RoundTrip(req)
 	}
-	defer u.answered.Store(true)
+	defer u.caller.answered()
 	if req.GetBody != nil { // so it is stored somewhere, and not arriving from a peer
 		return rt.RoundTrip(req)
 	}
@@ -180,15 +179,9 @@ func (b *body) Read(buf []byte) (n int, err error) {
 	b.spare.Store(false)
 	b.closeDue.Store(false) // that was for an attempt which sent nothing
 
-	if u.answered.Load() {
-		// Both directions are open, so waiting here holds up nobody. It still shows progress.
-		n, err = b.reader.Read(buf)
-		u.caller.Start()
-	} else {
-		u.caller.Start()
-		n, err = b.reader.Read(buf)
-	}
-	u.caller.Stop()
+	u.caller.begin()
+	n, err = b.reader.Read(buf)
+	u.caller.end()
 
 	b.read += int64(n)
 	wrongLength := u.length > 0 && (b.read > u.length || err == io.EOF && b.read < u.length)
@@ -216,5 +209,43 @@ func (b *body) Close() error {
 func (b *body) stopSparing() {
 	if b.spare.Store(false); b.closeDue.Load() {
 		_ = b.Close() // the request has its result already
+	}
+}
+
+// readTimer counts an upload's reads as the caller's time, until the answer begins.
+// From then on both directions are open, and a read that waits holds up nobody.
+type readTimer struct {
+	caller Stopwatch
+
+	mu   sync.Mutex
+	open int // reads that are being timed
+	over bool
+}
+
+func (t *readTimer) begin() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.over {
+		t.open++
+		t.caller.Start()
+	}
+}
+
+func (t *readTimer) end() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.over {
+		t.caller.Start() // an interval of no length still shows progress
+	} else {
+		t.open--
+	}
+	t.caller.Stop()
+}
+
+func (t *readTimer) answered() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for t.over = true; t.open > 0; t.open-- {
+		t.caller.Stop()
 	}
 }

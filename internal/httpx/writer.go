@@ -9,16 +9,23 @@ import (
 	"sync/atomic"
 )
 
+// Client is told how a handler deals with its client.
+type Client interface {
+	Stopwatch
+	// Streaming says that the handler has sent part of an answer that may go on for a long time.
+	Streaming()
+}
+
 // Writer is a handler's ResponseWriter. It knows whether the response has begun,
 // and gives the time spent writing to the client to a Stopwatch.
 type Writer struct {
 	inner  http.ResponseWriter
-	client Stopwatch
+	client Client
 	begun  atomic.Bool
 }
 
 // NewWriter wraps inner.
-func NewWriter(inner http.ResponseWriter, client Stopwatch) *Writer {
+func NewWriter(inner http.ResponseWriter, client Client) *Writer {
 	return &Writer{inner: inner, client: client}
 }
 
@@ -112,6 +119,7 @@ func isFile(source io.Reader) bool {
 func (w *Writer) FlushError() error {
 	w.startWriting()
 	defer w.client.Stop()
+	w.client.Streaming()
 	return http.NewResponseController(w.inner).Flush()
 }
 
@@ -132,6 +140,7 @@ func (w http1Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffers, err := http.NewResponseController(w.inner).Hijack()
 	if err == nil {
 		w.begun.Store(true)
+		w.client.Streaming()
 		w.client.Start() // and never stopped: from here on, the client decides how long it takes
 	}
 	return conn, buffers, err
