@@ -14,10 +14,13 @@ const starvingAfter = 3
 
 // demand works out from successive Stats how many slots a bulkhead could use.
 type demand struct {
-	lease time.Duration
+	lease, grace time.Duration
+	started      time.Time
 
 	last totals
 	mean float64 // concurrency, averaged over about a fifth of a lease
+	need int     // the last estimate
+	slow float64 // the estimates, averaged over about a quarter of the grace
 
 	refusedAt   time.Time // when rejections were last seen
 	refusedNeed int       // the slots that would have spared them
@@ -37,19 +40,39 @@ func totalsOf(s *bulkhead.Stats) totals {
 	return totals{time.Now(), s.Admitted, refused, s.Latency.Sum}
 }
 
-func newDemand(s *bulkhead.Stats, lease time.Duration) demand {
-	return demand{lease: lease, last: totalsOf(s)}
+func newDemand(s *bulkhead.Stats, lease, grace time.Duration) demand {
+	return demand{lease: lease, grace: grace, started: time.Now(), last: totalsOf(s)}
 }
 
+// usual returns the average demand, which a standing share follows. It is nil
+// until the replica has been up for half the grace, so that one in a crash loop
+// does not leave a standing share behind at each crash.
+func (d *demand) usual() *float64 {
+	if d.grace == NoGrace || time.Since(d.started) < d.grace/2 {
+		return nil
+	}
+	return new(math.Round(d.slow*100) / 100) // more digits would only swell the ledger
+}
+
+// estimate returns the demand now.
 func (d *demand) estimate(s *bulkhead.Stats) int {
 	last, now := d.last, totalsOf(s)
 	d.last = now
-
-	// InFlight is a single sample, and can miss short calls altogether.
-	if elapsed := now.at.Sub(last.at).Seconds(); elapsed > 0 {
-		weight := -math.Expm1(-elapsed / (d.lease / 5).Seconds())
-		d.mean += weight * ((now.busySeconds-last.busySeconds)/elapsed - d.mean)
+	if elapsed := now.at.Sub(last.at); elapsed > 0 {
+		d.mean = average(d.mean, (now.busySeconds-last.busySeconds)/elapsed.Seconds(), elapsed, d.lease/5)
+		d.slow = average(d.slow, float64(d.need), elapsed, max(d.grace, d.lease)/4)
 	}
+	d.need = min(d.present(s, last, now), s.ConfiguredLimit)
+	return d.need
+}
+
+// average moves an exponential average towards a value that held for some time.
+func average(mean, value float64, held, over time.Duration) float64 {
+	return mean - math.Expm1(-held.Seconds()/over.Seconds())*(value-mean)
+}
+
+func (d *demand) present(s *bulkhead.Stats, last, now totals) int {
+	// InFlight is a single sample, and can miss short calls altogether.
 	need := max(s.InFlight, int(math.Round(d.mean)))
 
 	if s.Waiting > 0 {

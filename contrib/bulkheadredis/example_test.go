@@ -2,8 +2,11 @@ package bulkheadredis_test
 
 import (
 	"context"
+	"errors"
+	"expvar"
 	"fmt"
 	"log"
+	"net"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -12,9 +15,9 @@ import (
 	"github.com/bulkhead/bulkhead/contrib/bulkheadredis"
 )
 
-func ExampleJoin() {
-	ctx := context.Background()
-	rdb := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+func ExampleStart() {
+	rdb := unreachableRedis()
+	defer func() { _ = rdb.Close() }()
 
 	kyc := bulkhead.MustNew(bulkhead.Config{
 		Name:    "kyc",
@@ -22,15 +25,54 @@ func ExampleJoin() {
 		Timeout: 10 * time.Second,
 		MaxWait: 50 * time.Millisecond, // time to fetch a larger share
 	})
-	member, err := bulkheadredis.Join(ctx, rdb, kyc, bulkheadredis.Config{Name: "kyc-provider", Total: 50})
+	member, err := bulkheadredis.Start(rdb, kyc, bulkheadredis.Config{Name: "kyc-provider", Total: 50})
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer func() {
+		// A new context: by shutdown, the one that served requests has ended.
+		ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+		defer cancel()
+		if err := member.Leave(ctx); err != nil {
+			log.Print(err)
+		}
+	}()
 
-	// Use kyc as usual. At shutdown:
-	if err := member.Leave(ctx); err != nil {
-		log.Print(err)
+	// Redis has granted nothing, so nothing runs.
+	err = kyc.Do(context.Background(), func(context.Context) error { return nil })
+	fmt.Println(errors.Is(err, bulkhead.ErrRejected))
+	// Output: true
+}
+
+// Any metrics library can read the lease's health through a callback, as
+// Prometheus does with a GaugeFunc.
+func ExampleMember_Status() {
+	rdb := unreachableRedis()
+	defer func() { _ = rdb.Close() }()
+	kyc := bulkhead.MustNew(bulkhead.Config{Name: "kyc", Limit: 50, Timeout: 10 * time.Second})
+	member, err := bulkheadredis.Start(rdb, kyc, bulkheadredis.Config{Name: "kyc-provider", Total: 50})
+	if err != nil {
+		log.Fatal(err)
 	}
+	defer func() { _ = member.Leave(context.Background()) }()
+
+	metrics := new(expvar.Map)
+	metrics.Set("kyc_lease_healthy", expvar.Func(func() any {
+		status := member.Status()
+		return status.Ready && status.Err == nil
+	}))
+	metrics.Set("kyc_standing_share", expvar.Func(func() any { return member.Status().Standing }))
+
+	fmt.Println(metrics)
+	// Output: {"kyc_lease_healthy": false, "kyc_standing_share": 0}
+}
+
+// unreachableRedis lets the examples run without a server.
+func unreachableRedis() *redis.Client {
+	return redis.NewClient(&redis.Options{
+		MaxRetries: -1,
+		Dialer:     func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("no route to Redis") },
+	})
 }
 
 // The floors of all replicas are set aside from the total, so they must fit in it.

@@ -3,7 +3,6 @@ package bulkheadredis_test
 import (
 	"context"
 	"os"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -32,7 +31,7 @@ func (d *deployment) start(id string, signal os.Signal) process {
 	p := startProxy(d.t, d.redis.Addr)
 	return process{p, startProcess(d.t, processSpec{
 		ID: id, Provider: d.provider.url, Redis: p.addr, Limit: faultTotal, Total: faultTotal,
-		Lease: 2 * time.Second, Timeout: 2 * time.Second, MaxWait: 100 * time.Millisecond,
+		Lease: 2 * time.Second, Grace: 4 * time.Second, Timeout: 2 * time.Second, MaxWait: 100 * time.Millisecond,
 	}, nil, signal)}
 }
 
@@ -89,9 +88,7 @@ func restartRedis(fromSnapshot bool) func(*deployment) {
 }
 
 func TestProviderNeverSeesMoreThanTheTotal(t *testing.T) {
-	var scenarios sync.WaitGroup // they mostly wait, so all run at once whatever -parallel says
-	defer scenarios.Wait()
-	for name, scenario := range map[string]func(*deployment){
+	together(t, map[string]func(*deployment){
 		"kill -9": func(d *deployment) {
 			a := d.start("a", os.Kill)
 			d.start("b", os.Kill)
@@ -117,14 +114,10 @@ func TestProviderNeverSeesMoreThanTheTotal(t *testing.T) {
 		"cut connection":                 isolate(func(<-chan struct{}) fault { return cutConnections }),
 		"lost replies":                   isolate(func(<-chan struct{}) fault { return loseReplies }),
 		"repeated replies":               isolate(func(<-chan struct{}) fault { return repeatReplies() }),
-	} {
-		scenarios.Go(func() {
-			t.Run(name, func(t *testing.T) {
-				d := &deployment{t, redistest.Start(t), startProvider(t)}
-				scenario(d)
-				_, peak, _ := d.provider.read()
-				assert.Equal(t, faultTotal, peak)
-			})
-		})
-	}
+	}, func(t *testing.T, scenario func(*deployment)) {
+		d := &deployment{t, redistest.Start(t), startProvider(t)}
+		scenario(d)
+		_, peak, _ := d.provider.read()
+		assert.Equal(t, faultTotal, peak)
+	})
 }

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead"
@@ -21,7 +21,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	logging.Disable()
+	redis.SetLogger(quiet{})
 	if spec := os.Getenv(processEnv); spec != "" {
 		processMain(spec)
 		return
@@ -29,12 +29,17 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
+type quiet struct{}
+
+func (quiet) Printf(context.Context, string, ...any) {}
+
 const (
 	fleetName = "provider"
 	fleetKey  = "bulkhead:fleet:provider"
 
 	// In virtual time.
 	lease   = 5 * time.Second // the default
+	grace   = time.Minute     // the default
 	timeout = 10 * time.Second
 	renewal = lease / 20 // of a replica that holds slots, in a small fleet
 )
@@ -80,6 +85,7 @@ type replica struct {
 	*bulkhead.Bulkhead
 	*bulkheadredis.Member
 	t        *testing.T
+	released bool        // it runs the script of the first release
 	cut      atomic.Bool // from Redis
 	requests atomic.Int64
 }
@@ -88,19 +94,48 @@ func newReplica(t *testing.T, cfg bulkhead.Config) *replica {
 	return &replica{Bulkhead: newBulkhead(cfg), t: t}
 }
 
-func (r *replica) tryJoin(ctx context.Context, v *redistest.Virtual, network redistest.Network, cfg bulkheadredis.Config) error {
-	cfg.Name, cfg.Logger = fleetName, cmp.Or(cfg.Logger, silent)
-	client := v.Client(func(deliver func() (any, error)) (any, error) {
+// established runs test in virtual time, on a fleet whose first start is long past.
+func established(t *testing.T, test func(*testing.T, *redistest.Virtual)) {
+	t.Helper()
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		require.NoError(t, join(t, v, bulkheadredis.Config{Total: 1}).Leave(t.Context()))
+		time.Sleep(grace + timeout)
+		test(t, v)
+	})
+}
+
+func (r *replica) client(v *redistest.Virtual, network redistest.Network) redis.UniversalClient {
+	connect := v.Client
+	if r.released {
+		connect = v.ReleasedClient
+	}
+	return connect(func(deliver func() (any, error)) (any, error) {
 		if r.requests.Add(1); r.cut.Load() {
 			return nil, errCut
 		}
 		return network(deliver)
 	})
-	m, err := bulkheadredis.Join(ctx, client, r.Bulkhead, cfg)
+}
+
+func (r *replica) became(m *bulkheadredis.Member, err error) error {
 	if r.Member = m; err == nil {
 		r.t.Cleanup(func() { _ = m.Leave(context.Background()) }) // fails if it is cut off
 	}
 	return err
+}
+
+func named(cfg bulkheadredis.Config) bulkheadredis.Config {
+	cfg.Name, cfg.Logger = fleetName, cmp.Or(cfg.Logger, silent)
+	return cfg
+}
+
+func (r *replica) tryJoin(ctx context.Context, v *redistest.Virtual, network redistest.Network, cfg bulkheadredis.Config) error {
+	return r.became(bulkheadredis.Join(ctx, r.client(v, network), r.Bulkhead, named(cfg)))
+}
+
+func (r *replica) start(v *redistest.Virtual, network redistest.Network, cfg bulkheadredis.Config) *replica {
+	require.NoError(r.t, r.became(bulkheadredis.Start(r.client(v, network), r.Bulkhead, named(cfg))))
+	return r
 }
 
 // join adds a fail-fast replica on a perfect network.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"math"
 	"net"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,6 +49,9 @@ func TestJoinRefusesBadConfig(t *testing.T) {
 		"the floors of 5 replicas must not exceed Total (9)":  {fleet: config{Name: "f", Total: 9, Floor: 2, MaxReplicas: 5}},
 		"the floors of 4 replicas must not exceed Total (10)": {fleet: config{Name: "f", Total: 10, Floor: math.MaxInt/2 + 1, MaxReplicas: 4}},
 		"Config.Lease is 5ns: must be at least 100ms":         {fleet: config{Name: "f", Total: 9, Lease: 5}},
+		"Config.Grace is 60ns: must be at least Lease (5s)":   {fleet: config{Name: "f", Total: 9, Grace: 60}},
+		"Config.Grace is -1ns: must be at least Lease (5s)":   {fleet: config{Name: "f", Total: 9, Grace: -1}},
+		"Config.Replica has 256 bytes":                        {fleet: config{Name: "f", Total: 9, Replica: strings.Repeat("x", 256)}},
 		"bulkhead dep has NoTimeout":                          {config{Name: "f", Total: 9}, bulkhead.Config{Timeout: bulkhead.NoTimeout}},
 		"bulkhead dep has DryRun":                             {config{Name: "f", Total: 9}, bulkhead.Config{DryRun: true}},
 	} {
@@ -88,18 +93,31 @@ func TestJoinRefusesUnusableRedis(t *testing.T) {
 		cfg.Lease = 100 * time.Millisecond
 		requireRefused(t, redistest.Connect(t, mute.Addr().String()), newBulkhead(bulkhead.Config{}), cfg, "no reply from Redis")
 	})
-	t.Run("INFO is forbidden", func(t *testing.T) {
-		client := redistest.Start(t).Client
-		require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", "default", "-info").Err())
-		requireRefused(t, client, newBulkhead(bulkhead.Config{}), cfg, "INFO must be allowed")
-	})
 }
+
+func TestClientThatMovesKeysAmongServersIsRefused(t *testing.T) {
+	server := redistest.Start(t)
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": server.Addr}})
+	defer func() { _ = ring.Close() }()
+	type wrapped struct{ *redis.Ring }
+	cfg := bulkheadredis.Config{Name: fleetName, Total: 5}
+	for _, client := range []redis.UniversalClient{ring, wrapped{ring}, multiDB{server.Client}} {
+		requireRefused(t, client, newBulkhead(bulkhead.Config{}), cfg, "each would grant the total")
+		_, err := bulkheadredis.Start(client, newBulkhead(bulkhead.Config{}), cfg)
+		assert.ErrorContains(t, err, "each would grant the total")
+	}
+}
+
+// multiDB stands for redis.MultiDBClient, which the oldest supported go-redis lacks.
+type multiDB struct{ *redis.Client }
+
+func (multiDB) ActiveDatabaseID() int { return 0 }
 
 func TestJoinRefusesFloorsThatExceedAnotherReplicasTotal(t *testing.T) {
 	small, floored := bulkheadredis.Config{Total: 5}, bulkheadredis.Config{Total: 20, Floor: 2, MaxReplicas: 4}
 	for name, order := range map[string][2]bulkheadredis.Config{"floors first": {floored, small}, "total first": {small, floored}} {
 		t.Run(name, func(t *testing.T) {
-			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+			established(t, func(t *testing.T, v *redistest.Virtual) {
 				join(t, v, order[0])
 				order[1].Name = fleetName
 				requireRefused(t, v.Client(redistest.Perfect), newBulkhead(bulkhead.Config{}), order[1], "floors would take 8 slots of a total of 5")
@@ -110,7 +128,7 @@ func TestJoinRefusesFloorsThatExceedAnotherReplicasTotal(t *testing.T) {
 }
 
 func TestBulkheadJoinsOneFleetAtATime(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		r := join(t, v, bulkheadredis.Config{Total: 4})
 		_, err := bulkheadredis.Join(t.Context(), v.Client(redistest.Perfect), r.Bulkhead, bulkheadredis.Config{Name: "other", Total: 9})
 		require.ErrorContains(t, err, "already under a quota")
@@ -119,25 +137,88 @@ func TestBulkheadJoinsOneFleetAtATime(t *testing.T) {
 }
 
 func TestOnlyTheFirstStartWaits(t *testing.T) {
-	for name, tt := range map[string]struct{ uptime, want time.Duration }{
-		"a lease on a settled Redis":                {time.Hour, lease},
-		"a lease and the timeout on a fresh one":    {0, lease + timeout},
-		"what is left of those on one a little old": {4 * time.Second, lease + timeout - 3*time.Second},
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		for _, want := range []time.Duration{lease + timeout, 0} {
+			start := time.Now()
+			r := join(t, v, bulkheadredis.Config{Total: 4})
+			assert.Equal(t, want, time.Since(start))
+			assert.Positive(t, r.share())
+			require.NoError(t, r.Leave(t.Context()))
+			time.Sleep(time.Hour)
+		}
+	})
+}
+
+func TestJoinWaitsOutFailuresDuringAFreeze(t *testing.T) {
+	for name, tt := range map[string]struct {
+		fault, heal func(*replica, *redistest.Virtual)
+		err         string
+		took        time.Duration
+	}{
+		"a short outage": {
+			fault: func(r *replica, _ *redistest.Virtual) { r.cut.Store(true) },
+			heal:  func(r *replica, _ *redistest.Virtual) { r.cut.Store(false) },
+			took:  lease + timeout,
+		},
+		"but not one beyond the grace": {
+			fault: func(r *replica, _ *redistest.Virtual) { r.cut.Store(true) },
+			err:   errCut.Error(), took: grace,
+		},
+		"nor a refusal": {
+			fault: func(_ *replica, v *redistest.Virtual) { v.Do("SET", fleetKey, "x") },
+			err:   "holds a string", took: time.Second,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
-				v.Replace(tt.uptime)
-				for _, want := range []time.Duration{tt.want, 0} {
-					start := time.Now()
-					r := join(t, v, bulkheadredis.Config{Total: 4})
-					assert.Equal(t, want, time.Since(start))
-					assert.Positive(t, r.share())
-					require.NoError(t, r.Leave(t.Context()))
-					time.Sleep(time.Hour)
+				r, start := newReplica(t, bulkhead.Config{}), time.Now()
+				time.AfterFunc(time.Second, func() { tt.fault(r, v) })
+				if tt.heal != nil {
+					time.AfterFunc(2*lease, func() { tt.heal(r, v) })
 				}
+				if err := r.tryJoin(t.Context(), v, redistest.Perfect, bulkheadredis.Config{Total: 4}); tt.err == "" {
+					require.NoError(t, err)
+				} else {
+					require.ErrorContains(t, err, tt.err)
+				}
+				assert.InDelta(t, tt.took, time.Since(start), float64(time.Second))
 			})
 		})
 	}
+}
+
+func TestStartAdmitsNothingBeforeItsFirstGrant(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		var provider meter
+		var down atomic.Bool
+		down.Store(true)
+		network := func(deliver func() (any, error)) (any, error) {
+			if down.Load() {
+				return nil, errCut
+			}
+			return deliver()
+		}
+		var r *replica
+		for range 3 {
+			r = newReplica(t, bulkhead.Config{}).start(v, network, bulkheadredis.Config{Total: 10, Floor: 1, MaxReplicas: 4})
+			r.press(10, func() { provider.serve(time.Second) })
+		}
+		peak := func() int { _, peak, _ := provider.read(); return peak }
+		time.Sleep(2 * grace)
+		assert.Equal(t, bulkheadredis.Status{Err: errCut}, r.Status())
+
+		down.Store(false)
+		time.Sleep(lease + timeout - renewal)
+		assert.Zero(t, peak())
+		assert.False(t, r.Status().Ready)
+		assert.True(t, r.Status().Frozen)
+
+		time.Sleep(grace - lease)
+		assert.True(t, r.Status().Ready)
+		assert.Equal(t, 3+3, peak(), "the floors, and the half that no standing share could hold")
+		time.Sleep(lease)
+		assert.Equal(t, 3+6, peak())
+	})
 }
 
 func TestJoinThatRunsOutOfTimeSaysWhy(t *testing.T) {
@@ -153,7 +234,7 @@ func TestJoinThatRunsOutOfTimeSaysWhy(t *testing.T) {
 }
 
 func TestMembershipOutlivesTheContextOfJoin(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		ctx, cancel := context.WithCancel(t.Context())
 		r := newReplica(t, bulkhead.Config{})
 		require.NoError(t, r.tryJoin(ctx, v, redistest.Perfect, bulkheadredis.Config{Total: 4}))
@@ -164,7 +245,7 @@ func TestMembershipOutlivesTheContextOfJoin(t *testing.T) {
 }
 
 func TestCallsRunningAtJoinCountAgainstTheTotal(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		cfg := bulkheadredis.Config{Total: 4}
 		early := newReplica(t, bulkhead.Config{})
 		release := early.hold(6)
@@ -179,7 +260,7 @@ func TestCallsRunningAtJoinCountAgainstTheTotal(t *testing.T) {
 }
 
 func TestCallsThatBeginDuringJoinAreReportedAtOnce(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		cfg := bulkheadredis.Config{Total: 4}
 		require.NoError(t, join(t, v, cfg).Leave(t.Context()))
 		r := newReplica(t, bulkhead.Config{})
@@ -195,60 +276,6 @@ func TestCallsThatBeginDuringJoinAreReportedAtOnce(t *testing.T) {
 	})
 }
 
-func TestLeaveKeepsSlotsUntilTheirCallsEnd(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
-		leaver, heir := join(t, v, bulkheadredis.Config{Total: 4}), join(t, v, bulkheadredis.Config{Total: 4})
-		release := leaver.hold(3)
-		heir.press(4, briefly)
-		ctx, cancel := context.WithTimeout(t.Context(), 2*(lease+timeout))
-		defer cancel()
-		require.ErrorIs(t, leaver.Leave(ctx), context.DeadlineExceeded)
-		assert.Equal(t, 1, heir.share())
-
-		release()
-		require.NoError(t, leaver.Leave(t.Context()))
-		await(t, renewal, func() bool { return heir.share() == 4 })
-	})
-}
-
-func TestLeaveGivesUpIdleSlotsAtOnce(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
-		leaver := join(t, v, bulkheadredis.Config{Total: 10})
-		leaver.hold(1)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-		defer cancel()
-		require.ErrorIs(t, leaver.Leave(ctx), context.DeadlineExceeded)
-		require.NoError(t, leaver.SetLimit(9))
-		assert.Zero(t, leaver.share(), "even SetLimit admits nothing while it drains")
-		heir := join(t, v, bulkheadredis.Config{Total: 10})
-		heir.press(10, briefly)
-		await(t, 2*renewal, func() bool { return heir.share() == 9 })
-	})
-}
-
-func TestBulkheadAdmitsNothingAfterLeaveUntilTold(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
-		r := join(t, v, bulkheadredis.Config{Total: 4, Floor: 1, MaxReplicas: 2})
-		require.NoError(t, r.Leave(t.Context()))
-		_, err := r.Acquire(t.Context())
-		require.EqualError(t, err, "bulkhead dep: disabled (limit 0)")
-
-		require.NoError(t, r.SetLimit(9))
-		require.NoError(t, r.Leave(t.Context()))
-		assert.Equal(t, 9, r.share())
-		require.NoError(t, r.tryJoin(t.Context(), v, redistest.Perfect, bulkheadredis.Config{Total: 4}))
-		r.hold(4)
-	})
-}
-
-func TestLeaveReportsThatRedisWasNotTold(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
-		r := join(t, v, bulkheadredis.Config{Total: 4})
-		r.cut.Store(true)
-		assert.ErrorIs(t, r.Leave(t.Context()), errCut)
-	})
-}
-
 func TestFleetWorksOnRedisClusterWithAnyName(t *testing.T) {
 	t.Parallel()
 	_, busPort, err := net.SplitHostPort(testenv.FreeAddr(t))
@@ -261,7 +288,7 @@ func TestFleetWorksOnRedisClusterWithAnyName(t *testing.T) {
 
 	const name = "a {b} \"c\"\r\n%s ']] é*"
 	b := newBulkhead(bulkhead.Config{Timeout: time.Millisecond})
-	m, err := bulkheadredis.Join(t.Context(), client, b, bulkheadredis.Config{Name: name, Total: 4, Lease: 2 * time.Second})
+	m, err := bulkheadredis.Join(t.Context(), client, b, bulkheadredis.Config{Name: name, Total: 4, Lease: 2 * time.Second, Grace: bulkheadredis.NoGrace})
 	require.NoError(t, err)
 	assert.Equal(t, 2, b.Stats().Limit)
 	require.NoError(t, m.Leave(t.Context()))

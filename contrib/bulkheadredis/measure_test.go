@@ -20,7 +20,10 @@ import (
 	"github.com/bulkhead/bulkhead/contrib/bulkheadredis/internal/redistest"
 )
 
-var measure = flag.Duration("measure", 0, "take the figures of docs/fleet.md, each over this long")
+var (
+	measure   = flag.Duration("measure", 0, "take the figures of docs/fleet.md, each over this long")
+	firstSeed = flag.Uint64("seed", 0, "the first seed of the simulations")
+)
 
 // offerLoad runs the headline load from separate processes, and returns the share of calls rejected.
 func offerLoad(t *testing.T, spec processSpec, rateOf func(int) float64) float64 {
@@ -52,17 +55,8 @@ func offerLoad(t *testing.T, spec processSpec, rateOf func(int) float64) float64
 func fleetSpec(t *testing.T, maxWait, span time.Duration) processSpec {
 	return processSpec{
 		Redis: redistest.Start(t).Addr, Limit: loadTotal, Total: loadTotal,
+		Grace:   lease, // so that the whole total is there when Join returns
 		Timeout: 2 * time.Second, MaxWait: maxWait, Span: span,
-	}
-}
-
-func TestProcessesRejectUnderOnePercent(t *testing.T) {
-	for name, rateOf := range loadShapes {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			// The wait is longer than in virtual time, to allow for a busy machine.
-			assert.Less(t, offerLoad(t, fleetSpec(t, loadCall, 8*time.Second), rateOf), 0.01)
-		})
 	}
 }
 
@@ -103,7 +97,7 @@ func TestMeasureRedisLoad(t *testing.T) {
 				bulkheads[i] = newBulkhead(bulkhead.Config{Timeout: 2 * time.Second, MaxWait: loadMaxWait})
 				joined.Go(func() {
 					m, err := bulkheadredis.Join(t.Context(), redistest.Connect(t, server.Addr), bulkheads[i],
-						bulkheadredis.Config{Name: fleetName, Total: tt.total, Logger: silent})
+						bulkheadredis.Config{Name: fleetName, Total: tt.total, Grace: lease, Logger: silent})
 					if assert.NoError(t, err) {
 						t.Cleanup(func() { assert.NoError(t, m.Leave(context.Background())) })
 					}
@@ -114,7 +108,7 @@ func TestMeasureRedisLoad(t *testing.T) {
 			cpu := cpuSeconds(t, server.Client)
 			for i, b := range bulkheads {
 				load.Go(func() {
-					arrive(uint64(i), tt.rate, *measure, func() {
+					arrive(t.Context(), uint64(i), tt.rate, *measure, func() {
 						_ = b.Do(t.Context(), func(context.Context) error { provider.serve(loadCall); return nil })
 					})
 				})

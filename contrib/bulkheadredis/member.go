@@ -8,30 +8,80 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadredis/internal/ledger"
 )
 
-// Member is a bulkhead's place in a fleet, from [Join]. It runs a goroutine until
-// [Member.Leave].
+// Member is a bulkhead's place in a fleet, from [Start] or [Join]. It runs a
+// goroutine until [Member.Leave].
 type Member struct {
-	cfg    Config
-	client redis.UniversalClient
-	b      *bulkhead.Bulkhead
-	quota  *bulkhead.Quota
+	cfg   Config
+	b     *bulkhead.Bulkhead
+	quota *bulkhead.Quota
+	lease *lease
+	link  *link
 
 	leave         sync.Once
 	leaving, left chan struct{}
 	leaveErr      error // set before left is closed
 
-	// The rest belongs to the one goroutine that talks to Redis. It has a single
-	// request open at a time and heeds only the reply to that, so no old reply can
-	// revive a share that was given back.
-	req             ledger.Request
-	demand          demand
-	failing, frozen bool // as last logged
+	mu     sync.Mutex
+	status Status // but for the shares, which the lease knows
+}
+
+// Status is a member's view of its lease and of the fleet.
+type Status struct {
+	// Ready is true from when the fleet has taken the replica in, which is when
+	// [Join] returns, until [Member.Leave]. It stays true while Redis is down, so a
+	// readiness check may use it.
+	Ready bool
+	// Share is how many calls the fleet lets this replica run now.
+	Share int
+	// Standing is how much of Share it keeps when Redis is down, the floor included.
+	Standing int
+	// Renewed is when Redis last renewed the lease. It is zero before the first time.
+	Renewed time.Time
+	// Err is why the latest renewal failed. It is nil if that succeeded.
+	Err error
+
+	// The rest is what Redis said at the time of Renewed.
+
+	// Frozen is true while nothing new is granted, after a first start or lost state.
+	Frozen bool
+	// Total is the ceiling in force: the lowest Total among the replicas.
+	Total int
+	// Held is how many slots are out on lease or set aside after lost state.
+	Held int
+	// Running is how many calls the replicas last reported.
+	Running int
+}
+
+// Status returns the state of the lease. It does not talk to Redis.
+func (m *Member) Status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.status
+	s.Share, s.Standing = m.lease.slots()
+	if m.isLeaving() {
+		s.Ready, s.Share, s.Standing = false, 0, 0
+	}
+	return s
+}
+
+// SetTotal changes this replica's [Config.Total] from its next renewal on. The
+// lowest value wins, so one replica can lower the ceiling for as long as it runs,
+// and all have to raise it. Running calls finish. After an error nothing has changed.
+func (m *Member) SetTotal(n int) error {
+	cfg := m.cfg
+	cfg.Total = n
+	if err := cfg.validate(nil); err != nil {
+		return fmt.Errorf("bulkheadredis: set the total of fleet %q: %w", cfg.Name, err)
+	}
+	if m.isLeaving() {
+		return fmt.Errorf("bulkheadredis: set the total of fleet %q: this replica has left", cfg.Name)
+	}
+	m.link.setTotal(n)
+	return nil
 }
 
 // Leave stops admitting calls, waits for the running ones, and gives their slots
@@ -40,7 +90,8 @@ type Member struct {
 // slots return as those of a dead replica do. It may be called more than once.
 //
 // Calls outside the fleet would break its ceiling, so Leave sets the bulkhead's
-// limit to 0. To use the bulkhead again, call [bulkhead.Bulkhead.SetLimit].
+// limit to 0, and a change of settings made meanwhile does not lift that. To use
+// the bulkhead again once Leave has finished, call [bulkhead.Bulkhead.SetLimit].
 func (m *Member) Leave(ctx context.Context) error {
 	m.leave.Do(func() {
 		_ = m.b.SetLimit(0) // 0 is always valid
@@ -59,18 +110,28 @@ func (m *Member) Leave(ctx context.Context) error {
 	return nil
 }
 
+func (m *Member) isLeaving() bool {
+	select {
+	case <-m.leaving:
+		return true
+	default:
+		return false
+	}
+}
+
 func (m *Member) run(ctx context.Context) {
 	defer close(m.left)
-	defer m.quota.Remove()
 	m.keepLease(ctx)
 	m.leaveErr = m.drain(ctx)
+	_ = m.b.SetLimit(0) // it may have been raised since Leave began
+	m.quota.Remove()
 }
 
 // keepLease renews at the pace that the ledger sets, and sooner on demand. The
 // first renewal comes at once, to report calls that began during Join.
 func (m *Member) keepLease(ctx context.Context) {
 	var pausedUntil time.Time // demand is not heeded before this
-	for onDemand := false; ; {
+	for onDemand := false; !m.isLeaving(); {
 		renew, pause := m.renew(ctx)
 		now := time.Now()
 		if onDemand {
@@ -79,23 +140,18 @@ func (m *Member) keepLease(ctx context.Context) {
 		due := now.Add(renew)
 		m.await(min(renew, pausedUntil.Sub(now)), nil)
 		onDemand = m.await(time.Until(due), m.quota.Demand())
-		select {
-		case <-m.leaving:
-			return
-		default:
-		}
 	}
 }
 
-// await waits for d, demand or Leave, and reports whether it was demand. It keeps
+// await waits for d, a signal or Leave, and reports whether it was the signal. It keeps
 // no timer between waits: one that expires unattended in a synctest bubble can
 // crash the race detector.
-func (m *Member) await(d time.Duration, demand <-chan struct{}) bool {
+func (m *Member) await(d time.Duration, signal <-chan struct{}) bool {
 	if d <= 0 {
 		return false
 	}
 	select {
-	case <-demand:
+	case <-signal:
 		return true
 	case <-time.After(d):
 	case <-m.leaving:
@@ -105,88 +161,54 @@ func (m *Member) await(d time.Duration, demand <-chan struct{}) bool {
 
 // renew makes one attempt, and returns the pace for the next.
 func (m *Member) renew(ctx context.Context) (renew, pause time.Duration) {
-	sent := time.Now()
-	reply, err := m.exchange(ctx, m.cfg.Lease/4)
-	m.logChanges(ctx, reply, err)
+	sent, before := time.Now(), m.Status()
+	reply, err := m.link.exchange(ctx, m.cfg.Lease/4)
 	if err != nil {
+		m.mu.Lock()
+		m.status.Err = err
+		m.mu.Unlock()
+		if before.Err == nil {
+			m.log(ctx, slog.LevelWarn, "cannot renew the lease", slog.String("error", err.Error()))
+		}
 		return m.retryAfter(), m.retryAfter()
 	}
-	m.adopt(reply.Grant, sent)
+	m.adopt(reply, sent)
+	if before.Err != nil {
+		m.log(ctx, slog.LevelInfo, "lease renewed again")
+	}
+	if reply.Frozen > 0 && !before.Frozen {
+		m.log(ctx, slog.LevelWarn, "the fleet is new or Redis may have lost state, so shares are frozen",
+			slog.Duration("for", reply.Frozen.Duration()))
+	}
 	return reply.Renew.Duration(), reply.Pause.Duration()
 }
 
 func (m *Member) retryAfter() time.Duration { return m.cfg.Lease / 20 }
 
-// adopt puts a grant in force. The lease counts from before the request was
-// sent, so however late the reply, it lapses here before it does in Redis. A
-// tenth is left as a margin for pauses and for clocks that run at different rates.
-func (m *Member) adopt(g ledger.Grant, sent time.Time) {
-	m.quota.Set(g.Share, sent.Add(m.cfg.Lease-m.cfg.Lease/10), g.Floor)
-	m.req.Grant = g
+func (m *Member) adopt(reply ledger.Reply, sent time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lease.adopt(reply.Grant, sent)
+	m.link.confirm(reply.Grant)
+	m.status = Status{
+		Ready: m.status.Ready || reply.Frozen == 0, Renewed: sent, Frozen: reply.Frozen > 0,
+		Total: reply.Fleet.Total, Held: reply.Fleet.Held, Running: reply.Fleet.Running,
+	}
 }
 
 // drain gives slots back as their calls end, and then signs off.
 func (m *Member) drain(ctx context.Context) error {
-	m.adopt(ledger.Grant{Ends: m.req.Ends, Span: m.req.Span}, time.Now())
-	m.req.WantFloor = 0
+	m.lease.adopt(ledger.Grant{}, time.Now())
+	m.link.giveUp()
 	for {
-		m.req.Left = m.b.Stats().InFlight == 0
-		if _, err := m.exchange(ctx, m.cfg.Lease/4); m.req.Left {
+		if _, err := m.link.exchange(ctx, m.cfg.Lease/4); m.link.signedOff() {
 			return err
 		}
 		time.Sleep(min(m.retryAfter(), 250*time.Millisecond))
 	}
 }
 
-// exchange reports the bulkhead's state to the ledger, and waits a limited time
-// for the reply.
-func (m *Member) exchange(ctx context.Context, patience time.Duration) (ledger.Reply, error) {
-	if err := ctx.Err(); err != nil {
-		return ledger.Reply{}, err
-	}
-	stats := m.b.Stats()
-	m.req.Seq++
-	m.req.Running, m.req.Limit = stats.InFlight, stats.ConfiguredLimit
-	m.req.Need = min(m.demand.estimate(&stats), stats.ConfiguredLimit)
-
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	type result struct {
-		reply ledger.Reply
-		err   error
-	}
-	// By default go-redis reads on past the end of a context, and one hung
-	// connection would cost the lease. The client's pool bounds how many of these
-	// goroutines can be stuck.
-	done := make(chan result, 1)
-	go func(req ledger.Request) {
-		reply, err := ledger.Exchange(ctx, m.client, keyPrefix+m.cfg.Name, req)
-		done <- result{reply, err}
-	}(m.req)
-	select {
-	case r := <-done:
-		return r.reply, r.err
-	case <-ctx.Done():
-		return ledger.Reply{}, fmt.Errorf("no reply from Redis: %w", ctx.Err())
-	}
-}
-
-func (m *Member) logChanges(ctx context.Context, reply ledger.Reply, err error) {
-	log := func(level slog.Level, msg string, attrs ...slog.Attr) {
-		attrs = append(attrs, slog.String("fleet", m.cfg.Name))
-		cmp.Or(m.cfg.Logger, slog.Default()).LogAttrs(ctx, level, "bulkheadredis: "+msg, attrs...)
-	}
-	switch {
-	case err != nil && !m.failing:
-		log(slog.LevelWarn, "cannot renew the lease", slog.String("error", err.Error()))
-	case err == nil && m.failing:
-		log(slog.LevelInfo, "lease renewed again")
-	}
-	if m.failing = err != nil; m.failing {
-		return
-	}
-	if reply.Frozen > 0 && !m.frozen {
-		log(slog.LevelWarn, "Redis may have lost state, so shares are frozen", slog.Duration("for", reply.Frozen.Duration()))
-	}
-	m.frozen = reply.Frozen > 0
+func (m *Member) log(ctx context.Context, level slog.Level, msg string, attrs ...slog.Attr) {
+	attrs = append(attrs, slog.String("fleet", m.cfg.Name))
+	cmp.Or(m.cfg.Logger, slog.Default()).LogAttrs(ctx, level, "bulkheadredis: "+msg, attrs...)
 }

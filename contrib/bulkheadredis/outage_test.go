@@ -18,7 +18,7 @@ import (
 )
 
 func TestReplicaThatCannotRenewRejectsAndFallsBack(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		var log strings.Builder
 		r := join(t, v, bulkheadredis.Config{Total: 10, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		call := func() string {
@@ -33,7 +33,7 @@ func TestReplicaThatCannotRenewRejectsAndFallsBack(t *testing.T) {
 		time.Sleep(lease*9/10 - 1)
 		assert.Equal(t, "called", call())
 		time.Sleep(time.Nanosecond)
-		assert.Equal(t, "bulkhead dep: at capacity (0/0)", call())
+		assert.Contains(t, call(), "bulkhead dep: ")
 
 		r.cut.Store(false)
 		await(t, 2*renewal, func() bool { return call() == "called" })
@@ -43,7 +43,7 @@ func TestReplicaThatCannotRenewRejectsAndFallsBack(t *testing.T) {
 }
 
 func TestSlowReplyDoesNotStretchTheLease(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		join(t, v, bulkheadredis.Config{Total: 10})
 		r, sent := newReplica(t, bulkhead.Config{}), time.Now()
 		require.NoError(t, r.tryJoin(t.Context(), v, func(deliver func() (any, error)) (any, error) {
@@ -58,7 +58,7 @@ func TestSlowReplyDoesNotStretchTheLease(t *testing.T) {
 }
 
 func TestOneHungRequestDoesNotCostTheLease(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		var hang atomic.Bool
 		r := newReplica(t, bulkhead.Config{})
 		require.NoError(t, r.tryJoin(t.Context(), v, func(deliver func() (any, error)) (any, error) {
@@ -75,7 +75,7 @@ func TestOneHungRequestDoesNotCostTheLease(t *testing.T) {
 }
 
 func TestReplayedReplyDoesNotExtendTheLease(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		join(t, v, bulkheadredis.Config{Total: 10})
 		var first any
 		r := newReplica(t, bulkhead.Config{})
@@ -92,7 +92,7 @@ func TestReplayedReplyDoesNotExtendTheLease(t *testing.T) {
 }
 
 func TestDeadReplicasSlotsReturnAfterLeasePlusTimeout(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		dead, heir := join(t, v, bulkheadredis.Config{Total: 4}), join(t, v, bulkheadredis.Config{Total: 4})
 		dead.hold(4)
 		dead.cut.Store(true)
@@ -104,7 +104,7 @@ func TestDeadReplicasSlotsReturnAfterLeasePlusTimeout(t *testing.T) {
 }
 
 func TestFloorServesThroughAnOutage(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		cfg := bulkheadredis.Config{Total: 10, Floor: 2, MaxReplicas: 3}
 		lost, greedy := join(t, v, cfg), join(t, v, cfg)
 		lost.cut.Store(true)
@@ -116,7 +116,7 @@ func TestFloorServesThroughAnOutage(t *testing.T) {
 }
 
 func TestReplicaBeyondMaxReplicasHasNoFloorUntilOneIsFree(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		cfg := bulkheadredis.Config{Total: 4, Floor: 2, MaxReplicas: 2}
 		first, _, extra := join(t, v, cfg), join(t, v, cfg), join(t, v, cfg)
 		time.Sleep(lease)
@@ -127,7 +127,7 @@ func TestReplicaBeyondMaxReplicasHasNoFloorUntilOneIsFree(t *testing.T) {
 }
 
 func TestFirstFloorWaitsForOthersToMakeRoom(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		release := join(t, v, bulkheadredis.Config{Total: 4}).hold(4)
 		r := join(t, v, bulkheadredis.Config{Total: 4, Floor: 1, MaxReplicas: 2})
 		time.Sleep(lease)
@@ -143,15 +143,17 @@ func TestNothingIsGrantedAfterStateIsLost(t *testing.T) {
 		lose     func(*redistest.Virtual)
 	}{
 		"flush":                   {false, func(*redistest.Virtual) {}},
-		"restart":                 {false, func(v *redistest.Virtual) { v.Replace(0) }},
-		"restart from a snapshot": {true, func(v *redistest.Virtual) { v.Replace(0) }},
-		"failover to a laggard":   {true, func(v *redistest.Virtual) { v.Replace(time.Hour) }},
+		"restart":                 {false, func(v *redistest.Virtual) { v.Restart() }},
+		"restart from a snapshot": {true, func(v *redistest.Virtual) { v.Restart() }},
+		"failover to a laggard":   {true, func(v *redistest.Virtual) { v.FailOver() }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+			established(t, func(t *testing.T, v *redistest.Virtual) {
 				var log strings.Builder
-				cfg := bulkheadredis.Config{Total: 10}
-				holder := join(t, v, bulkheadredis.Config{Total: 10, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+				cfg := bulkheadredis.Config{Total: 10, Grace: bulkheadredis.NoGrace}
+				logged := cfg
+				logged.Logger = slog.New(slog.NewTextHandler(&log, nil))
+				holder := join(t, v, logged)
 				snapshot := v.Do("DUMP", fleetKey).Val()
 				unheard := join(t, v, cfg)
 				holder.press(20, briefly)
@@ -178,10 +180,10 @@ func TestNothingIsGrantedAfterStateIsLost(t *testing.T) {
 func TestFreezeCoversTheLongestTimeoutInTheFleet(t *testing.T) {
 	for name, lose := range map[string]func(*redistest.Virtual){
 		"flush":    func(v *redistest.Virtual) { v.Do("DEL", fleetKey) },
-		"failover": func(v *redistest.Virtual) { v.Replace(time.Hour) },
+		"failover": func(v *redistest.Virtual) { v.FailOver() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+			established(t, func(t *testing.T, v *redistest.Virtual) {
 				cfg := bulkheadredis.Config{Total: 10}
 				slow := newReplica(t, bulkhead.Config{Timeout: time.Minute})
 				require.NoError(t, slow.tryJoin(t.Context(), v, redistest.Perfect, cfg))

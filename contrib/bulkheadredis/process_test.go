@@ -29,9 +29,9 @@ import (
 const processEnv = "BULKHEAD_TEST_REPLICA"
 
 type processSpec struct {
-	ID, Provider, Redis     string // without Redis it joins no fleet
-	Limit, Total            int
-	Lease, Timeout, MaxWait time.Duration
+	ID, Provider, Redis            string // without Redis it joins no fleet
+	Limit, Total                   int
+	Lease, Grace, Timeout, MaxWait time.Duration
 
 	// With a Rate it offers that load for Span, and prints its Stats. Without, it
 	// keeps Limit callers at work until SIGTERM.
@@ -55,7 +55,7 @@ func processMain(text string) {
 	b := newBulkhead(bulkhead.Config{Limit: spec.Limit, Timeout: spec.Timeout, MaxWait: spec.MaxWait})
 	if spec.Redis != "" {
 		m, err := bulkheadredis.Join(ctx, redis.NewClient(&redis.Options{Addr: spec.Redis}), b,
-			bulkheadredis.Config{Name: fleetName, Total: spec.Total, Lease: spec.Lease})
+			bulkheadredis.Config{Name: fleetName, Total: spec.Total, Lease: spec.Lease, Grace: spec.Grace})
 		must(err)
 		defer func() { must(m.Leave(context.Background())) }()
 	}
@@ -66,7 +66,7 @@ func processMain(text string) {
 
 	if spec.Rate > 0 {
 		must(get(http.DefaultClient, spec.Provider+"/ready"))
-		arrive(spec.Seed, spec.Rate, spec.Span, func() { _ = call(loadCall) })
+		arrive(ctx, spec.Seed, spec.Rate, spec.Span, func() { _ = call(loadCall) })
 		must(json.NewEncoder(os.Stdout).Encode(b.Stats()))
 		return
 	}

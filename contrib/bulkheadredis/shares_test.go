@@ -24,7 +24,7 @@ func distant(oneWay time.Duration) redistest.Network {
 }
 
 func TestCallWithLocalSlotNeverWaitsOnRedis(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		r := newReplica(t, bulkhead.Config{})
 		require.NoError(t, r.tryJoin(t.Context(), v, distant(100*time.Millisecond), bulkheadredis.Config{Total: 10}))
 		start, before := time.Now(), r.requests.Load()
@@ -37,7 +37,7 @@ func TestCallWithLocalSlotNeverWaitsOnRedis(t *testing.T) {
 }
 
 func TestBurstGetsSlotsWithinARoundTrip(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		r := newReplica(t, bulkhead.Config{MaxWait: 10 * time.Millisecond})
 		require.NoError(t, r.tryJoin(t.Context(), v, distant(time.Millisecond), bulkheadredis.Config{Total: 20}))
 		time.Sleep(renewal / 2)
@@ -51,7 +51,7 @@ func TestBurstGetsSlotsWithinARoundTrip(t *testing.T) {
 }
 
 func TestSharesFollowDemand(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		a, b := join(t, v, bulkheadredis.Config{Total: 10}), join(t, v, bulkheadredis.Config{Total: 10})
 		stop := a.press(20, briefly)
 		await(t, 3*renewal, func() bool { return a.share() == 10 && b.share() == 0 })
@@ -63,7 +63,7 @@ func TestSharesFollowDemand(t *testing.T) {
 }
 
 func TestShareStaysWithinTheBulkheadsOwnLimit(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		a, b := join(t, v, bulkheadredis.Config{Total: 10}), join(t, v, bulkheadredis.Config{Total: 10})
 		require.NoError(t, a.SetLimit(2))
 		a.press(20, briefly)
@@ -73,7 +73,7 @@ func TestShareStaysWithinTheBulkheadsOwnLimit(t *testing.T) {
 }
 
 func TestRejectionsForOtherReasonsAreNotDemand(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		a, b := join(t, v, bulkheadredis.Config{Total: 10}), join(t, v, bulkheadredis.Config{Total: 10})
 		a.ForceCircuitOpen()
 		a.press(20, briefly)
@@ -83,7 +83,7 @@ func TestRejectionsForOtherReasonsAreNotDemand(t *testing.T) {
 }
 
 func TestSlotMovesOnlyOnceItIsDrained(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		a, b := join(t, v, bulkheadredis.Config{Total: 4}), join(t, v, bulkheadredis.Config{Total: 4})
 		release := a.hold(4)
 		b.press(4, briefly)
@@ -96,7 +96,7 @@ func TestSlotMovesOnlyOnceItIsDrained(t *testing.T) {
 }
 
 func TestRareCallerIsServedWhileOthersAreGreedy(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		cfg := bulkheadredis.Config{Total: 2}
 		for range 3 {
 			join(t, v, cfg).press(2, briefly)
@@ -119,7 +119,7 @@ func TestLowestLiveTotalWins(t *testing.T) {
 		"until its replica dies":   {func(r *replica) { r.cut.Store(true) }, lease + timeout + 2*renewal},
 	} {
 		t.Run(name, func(t *testing.T) {
-			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+			established(t, func(t *testing.T, v *redistest.Virtual) {
 				high := join(t, v, bulkheadredis.Config{Total: 10})
 				high.press(20, briefly)
 				await(t, lease, func() bool { return high.share() == 10 })
@@ -154,12 +154,12 @@ var loadShapes = map[string]func(replica int) (rate float64){
 }
 
 // arrive makes calls at random times, on a schedule that does not wait for them.
-func arrive(seed uint64, rate float64, span time.Duration, call func()) {
+func arrive(ctx context.Context, seed uint64, rate float64, span time.Duration, call func()) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	random, start := rand.New(rand.NewPCG(seed, 1)), time.Now()
 	for at := 0.0; ; calls.Go(call) {
-		if at += random.ExpFloat64() / rate; at > span.Seconds() {
+		if at += random.ExpFloat64() / rate; at > span.Seconds() || ctx.Err() != nil {
 			return
 		}
 		time.Sleep(time.Until(start.Add(time.Duration(at * float64(time.Second)))))
@@ -180,7 +180,7 @@ func TestFleetRejectsFewCalls(t *testing.T) {
 		"many quiet replicas": {200, func(int) float64 { return loadRate / 200 }, loadMaxWait, 0.01},
 	} {
 		t.Run(name, func(t *testing.T) {
-			redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+			established(t, func(t *testing.T, v *redistest.Virtual) {
 				const span = 30 * time.Second
 				var provider meter
 				var replicas []*replica
@@ -192,7 +192,7 @@ func TestFleetRejectsFewCalls(t *testing.T) {
 				var load sync.WaitGroup
 				for i, r := range replicas {
 					load.Go(func() {
-						arrive(uint64(i), tt.rateOf(i), span, func() {
+						arrive(t.Context(), uint64(i), tt.rateOf(i), span, func() {
 							_ = r.Do(t.Context(), func(context.Context) error { provider.serve(loadCall); return nil })
 						})
 					})

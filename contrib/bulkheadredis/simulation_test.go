@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -26,32 +27,77 @@ type simulation struct {
 	replicas []*replica
 	provider meter
 	stormy   atomic.Bool
+	released atomic.Bool    // new replicas are of the first release
 	packets  sync.WaitGroup // duplicates still under way
 
-	mu     sync.Mutex
-	random *rand.Rand
+	mu           sync.Mutex
+	random       *rand.Rand
+	ever         []*replica // also those that were replaced
+	mostStanding int
 }
 
-const simTimeout = 2 * time.Second
+const (
+	simTimeout = 2 * time.Second
+	simGrace   = 4 * lease // short, so that standing shares come and go often
+)
 
 func simulate(t *testing.T, seed uint64, replicas int, cfg bulkheadredis.Config, test func(*testing.T, *simulation)) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
 		s := &simulation{t: t, redis: v, cfg: cfg, random: rand.New(rand.NewPCG(seed, 0))}
 		t.Cleanup(s.packets.Wait)
 		t.Cleanup(func() { time.Sleep(lease + simTimeout) }) // for abandoned requests
 		for range replicas {
-			r := newReplica(t, bulkhead.Config{Timeout: simTimeout})
-			require.NoError(t, r.tryJoin(t.Context(), v, s.network, cfg))
-			s.replicas = append(s.replicas, r)
+			s.replicas = append(s.replicas, s.start())
 		}
+		var watching sync.WaitGroup
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		watching.Go(func() { s.watch(ctx) })
 		test(t, s)
-		for _, r := range s.replicas { // all at once, to spare the renewals meanwhile
+		stop()
+		watching.Wait()
+		for _, r := range s.all() { // all at once, to spare the renewals meanwhile
 			go func() { _ = r.Leave(context.Background()) }()
 		}
 		_, peak, served := s.provider.read()
-		t.Logf("peak %d, served %d", peak, served)
+		t.Logf("peak %d, served %d, at most %d standing", peak, served, s.mostStanding)
 		assert.LessOrEqual(t, peak, cfg.Total)
 	})
+}
+
+func (s *simulation) start() *replica {
+	r := newReplica(s.t, bulkhead.Config{Timeout: simTimeout})
+	r.released = s.released.Load()
+	r.start(s.redis, s.network, s.cfg)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ever = append(s.ever, r)
+	return r
+}
+
+func (s *simulation) all() []*replica {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ever
+}
+
+// watch checks what the replicas could run, which finds a slot granted twice
+// even if one of its holders has no call for it.
+func (s *simulation) watch(ctx context.Context) {
+	time.Sleep(time.Microsecond) // between events, which fall on whole milliseconds
+	for ctx.Err() == nil {
+		time.Sleep(max(100, time.Duration(len(s.all()))) * time.Millisecond)
+		possible, standing := 0, 0
+		for _, r := range s.all() {
+			stats := r.Stats()
+			possible, standing = possible+max(stats.Limit, stats.InFlight), standing+r.standing()
+		}
+		s.mostStanding = max(s.mostStanding, standing)
+		reserve := s.cfg.Floor * s.cfg.MaxReplicas
+		if !assert.LessOrEqual(s.t, possible, s.cfg.Total) || !assert.LessOrEqual(s.t, standing, reserve+(s.cfg.Total-reserve)/2) {
+			return
+		}
+	}
 }
 
 func (s *simulation) intN(n int) int {
@@ -87,8 +133,8 @@ func (s *simulation) network(deliver func() (any, error)) (any, error) {
 	return deliver()
 }
 
-// storm gives each replica spells of demand and of isolation. In one of a minute
-// or more, Redis also loses its state twice.
+// storm gives each replica spells of demand and of isolation, and now and then
+// replaces it. In one of a minute or more, Redis also loses its state twice.
 func (s *simulation) storm(span time.Duration, callers int) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), span)
 	defer cancel()
@@ -96,54 +142,94 @@ func (s *simulation) storm(span time.Duration, callers int) {
 	defer s.stormy.Store(false)
 	var spells sync.WaitGroup
 	defer spells.Wait()
-	for _, r := range s.replicas {
+	for i, r := range s.replicas {
 		spells.Go(func() {
-			defer r.cut.Store(false)
 			for ctx.Err() == nil {
 				stop := r.press(s.intN(callers+1), func() { s.provider.serve(s.upTo(simTimeout)) })
-				r.cut.Store(s.intN(10) == 0)
+				spell := s.upTo(2 * lease)
+				if r.cut.Store(s.intN(10) == 0); r.cut.Load() {
+					spell = s.upTo(simGrace + lease)
+				}
 				select {
-				case <-time.After(s.upTo(2 * lease)):
+				case <-time.After(spell):
 				case <-ctx.Done():
 				}
 				stop()
+				if r.released != s.released.Load() && s.intN(2) == 0 || s.intN(30) == 0 {
+					_ = r.Leave(context.Background()) // if it is cut off, this is a crash
+					r = s.start()
+				}
 			}
+			r.cut.Store(false)
+			s.replicas[i] = r
 		})
 	}
 	if span < time.Minute {
 		return
 	}
-	time.Sleep(span / 4)
+	time.Sleep(span/4 + s.upTo(span/8))
 	s.redis.Do("DEL", fleetKey)
-	time.Sleep(span / 4)
+	time.Sleep(span/4 + s.upTo(span/8))
 	snapshot := s.redis.Do("DUMP", fleetKey).Val()
-	time.Sleep(lease)
-	s.redis.Replace(0)
+	time.Sleep(lease + time.Nanosecond) // no request comes between the next two steps
+	s.redis.Restart()
 	s.redis.Do("RESTORE", fleetKey, 0, snapshot, "REPLACE")
 }
 
 func TestSimulatedStormNeverBreaksTheCeiling(t *testing.T) {
 	t.Parallel()
-	for seed, tt := range []struct {
+	for i, tt := range []struct {
 		replicas, callers int
 		span              time.Duration
 		cfg               bulkheadredis.Config
+		noInfo            bool
 	}{
-		{2, 3, 5 * time.Minute, bulkheadredis.Config{Total: 1}},
-		{3, 10, 3 * time.Minute, bulkheadredis.Config{Total: 10}},
-		{12, 16, time.Minute, bulkheadredis.Config{Total: 50}},
-		{12, 8, time.Minute, bulkheadredis.Config{Total: 30, Floor: 1, MaxReplicas: 12}},
-		{100, 2, time.Minute, bulkheadredis.Config{Total: 37}},
-		{1000, 6, 15 * time.Second, bulkheadredis.Config{Total: 700}},
+		{2, 3, 5 * time.Minute, bulkheadredis.Config{Total: 1}, false},
+		{3, 10, 5 * time.Minute, bulkheadredis.Config{Total: 10}, false},
+		{4, 10, 3 * time.Minute, bulkheadredis.Config{Total: 12, Grace: simGrace}, true},
+		{12, 16, 90 * time.Second, bulkheadredis.Config{Total: 50, Grace: simGrace}, false},
+		{12, 8, 90 * time.Second, bulkheadredis.Config{Total: 30, Floor: 1, MaxReplicas: 12, Grace: simGrace}, false},
+		{100, 2, time.Minute, bulkheadredis.Config{Total: 37, Grace: simGrace}, false},
+		{1000, 6, 15 * time.Second, bulkheadredis.Config{Total: 700, Grace: simGrace}, false},
 	} {
 		t.Run(fmt.Sprintf("%d replicas, total %d", tt.replicas, tt.cfg.Total), func(t *testing.T) {
-			simulate(t, uint64(seed), tt.replicas, tt.cfg, func(t *testing.T, s *simulation) {
+			simulate(t, *firstSeed+uint64(i), tt.replicas, tt.cfg, func(t *testing.T, s *simulation) {
+				if tt.noInfo {
+					s.redis.ForbidInfo()
+				}
 				s.storm(tt.span, tt.callers)
 				_, peak, _ := s.provider.read()
 				assert.GreaterOrEqual(t, peak, tt.cfg.Total*3/4, "the storm must press on the ceiling")
 			})
 		})
 	}
+}
+
+func TestSimulatedDeploysMixWithTheFirstRelease(t *testing.T) {
+	t.Parallel()
+	simulate(t, *firstSeed, 6, bulkheadredis.Config{Total: 20, Grace: simGrace}, func(t *testing.T, s *simulation) {
+		for _, released := range []bool{true, false, true} {
+			time.Sleep(simGrace)
+			s.released.Store(released)
+			s.storm(time.Minute, 8) // the deploy is part of it
+
+			// One replica lags behind, so the releases are mixed for sure.
+			require.NoError(t, s.replicas[0].Leave(t.Context()))
+			s.released.Store(!released)
+			s.replicas[0] = s.start()
+			calm, cancel := context.WithCancel(t.Context())
+			for _, r := range s.replicas {
+				context.AfterFunc(calm, r.press(8, func() { s.provider.serve(100 * time.Millisecond) }))
+			}
+			await(t, 2*(simGrace+simTimeout), func() bool {
+				return !slices.ContainsFunc(s.replicas, func(r *replica) bool { return r.share() < 3 || r.standing() > 0 })
+			})
+			cancel()
+			require.NoError(t, s.replicas[0].Leave(t.Context()))
+			s.released.Store(released)
+			s.replicas[0] = s.start()
+		}
+	})
 }
 
 func TestSimulatedScarcityStarvesNobody(t *testing.T) {

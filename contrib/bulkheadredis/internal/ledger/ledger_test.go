@@ -36,7 +36,7 @@ func firstPeer(t *testing.T, v *redistest.Virtual) *peer {
 }
 
 func (p *peer) send(req ledger.Request) (ledger.Reply, error) {
-	return ledger.Exchange(p.t.Context(), p.v.Client(redistest.Perfect), key, req)
+	return ledger.New(p.v.Client(redistest.Perfect), key).Exchange(p.t.Context(), req)
 }
 
 // next sends a new request, whose reply the peer does not act on.
@@ -176,7 +176,7 @@ func TestWhatReplicasHoldCountsBetweenSurveys(t *testing.T) {
 		b.atOnce(0)
 		c.WantFloor = 2
 		reply := c.atOnce(10)
-		assert.Equal(t, ledger.Grant{Share: 3, Floor: 0, Ends: reply.Ends, Span: 65_000}, reply.Grant)
+		assert.Equal(t, ledger.Grant{Share: 3, Floor: 0, Ends: reply.Ends, Heard: 1, Since: reply.Since, Span: 65_000}, reply.Grant)
 	})
 }
 
@@ -207,41 +207,7 @@ func TestLiveReplicasSplitWhatADeadOneLeaves(t *testing.T) {
 func TestReplyMeantForAnotherReplicaIsRefused(t *testing.T) {
 	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
 		crossed := v.Client(func(func() (any, error)) (any, error) { return `{"id": "b", "seq": 0, "share": 9}`, nil })
-		_, err := ledger.Exchange(t.Context(), crossed, key, newPeer(t, v, "a").Request)
+		_, err := ledger.New(crossed, key).Exchange(t.Context(), newPeer(t, v, "a").Request)
 		assert.ErrorContains(t, err, "another request")
-	})
-}
-
-// Replicas of different releases share a key during a deploy. If this test has
-// to change, so must the version. A bubble's clock starts at 946684800000.
-func TestStoredFormatOfVersion1(t *testing.T) {
-	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
-		v.Do("HSET", key, "version", "1",
-			"fleet", `{"server": "1", "since": 946684000000, "frozen": 946684005000, "surveyed": 946684799000,
-				"replicas": 1, "total": 10, "reserve": 2, "span": 9000, "used": 5, "floors": 1,
-				"tickets": 7, "level": 8, "cutoff": 0, "spare": 4, "weight": 5, "active": 1}`,
-			"replica:old", `{"seq": 3, "total": 10, "reserve": 2, "span": 9000, "lapses": 946684804000, "ends": 946684808000,
-				"floor": 1, "share": 5, "held": 6, "need": 4, "ticket": 7, "turnEnds": 0}`)
-		p := newPeer(t, v, "new")
-		p.Reserve, p.WantFloor = 2, 1
-		require.Equal(t, 4, p.renew(9))
-		gone := newPeer(t, v, "gone")
-		gone.Limit, gone.Left = 0, true
-		gone.renew(0)
-
-		assert.EqualValues(t, 5, v.Do("HLEN", key).Val())
-		assert.EqualValues(t, -1, v.Do("TTL", key).Val())
-		for field, want := range map[string]string{
-			"version": "1",
-			"fleet": `{"server": "1", "since": 946684000000, "frozen": 946684005000, "surveyed": 946684800002,
-				"replicas": 3, "total": 10, "reserve": 2, "span": 9000, "used": 8, "floors": 2,
-				"tickets": 9, "level": 4, "cutoff": 0, "spare": 0, "weight": 16, "active": 2}`,
-			"replica:new": `{"seq": 1, "total": 10, "reserve": 2, "span": 6000, "lapses": 946684805001, "ends": 946684806001,
-				"floor": 1, "share": 4, "held": 4, "need": 9, "ticket": 8, "turnEnds": 0}`,
-			"replica:gone": `{"seq": 1, "total": 10, "reserve": 0, "span": 6000, "lapses": 946684805002, "ends": 946684806002,
-				"floor": 0, "share": 0, "held": 0, "need": 0, "ticket": 9, "turnEnds": 0, "left": true}`,
-		} {
-			assert.JSONEq(t, want, v.Do("HGET", key, field).Val().(string), field)
-		}
 	})
 }

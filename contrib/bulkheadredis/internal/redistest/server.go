@@ -2,7 +2,6 @@
 package redistest
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"testing"
@@ -25,15 +24,20 @@ type Server struct {
 
 	t    testing.TB
 	args []string
+	cmd  *exec.Cmd
 }
 
 // Start runs a server with the given extra arguments until the test ends.
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
+	return start(t, append([]string{"--save", "", "--repl-diskless-sync-delay", "0"}, args...)...)
+}
+
+func start(t testing.TB, args ...string) *Server {
+	t.Helper()
 	s := &Server{t: t, Addr: testenv.FreeAddr(t)}
-	host, port, err := net.SplitHostPort(s.Addr)
-	require.NoError(t, err)
-	s.args = append([]string{"--bind", host, "--port", port, "--dir", t.TempDir(), "--save", ""}, args...)
+	host, port := split(t, s.Addr)
+	s.args = append(args, "--bind", host, "--port", port, "--dir", t.TempDir())
 	s.Client = Connect(t, s.Addr)
 	s.Run()
 	return s
@@ -42,10 +46,14 @@ func Start(t testing.TB, args ...string) *Server {
 // Run starts the server again after Kill.
 func (s *Server) Run() {
 	s.t.Helper()
-	s.Kill = testenv.Start(s.t, exec.Command(testenv.Program(s.t, "redis-server"), s.args...), os.Kill)
+	s.cmd = exec.Command(testenv.Program(s.t, "redis-server"), s.args...)
+	s.Kill = testenv.Start(s.t, s.cmd, os.Kill)
 	testenv.AwaitListener(s.t, s.Addr)
 	require.Eventually(s.t, func() bool { return s.Client.Ping(s.t.Context()).Err() == nil }, time.Minute, 10*time.Millisecond)
 }
+
+// Signal sends the server a signal, such as one that freezes it.
+func (s *Server) Signal(signal os.Signal) { require.NoError(s.t, s.cmd.Process.Signal(signal)) }
 
 // Connect returns a client with go-redis's defaults, which is closed when the test ends.
 func Connect(t testing.TB, addr string) *redis.Client {
