@@ -8,4 +8,6 @@
 //
 // The ceiling holds as long as calls end at their timeout, pauses are bounded,
 // and Redis has one primary at a time. docs/fleet.md has the details.
+//
+// Apart from that, [Hook] guards a Redis client that the service itself uses.
 package bulkheadredis

@@ -67,6 +67,17 @@ func ExampleMember_Status() {
 	// Output: {"kyc_lease_healthy": false, "kyc_standing_share": 0}
 }
 
+func ExampleHook() {
+	cache := bulkhead.MustNew(bulkhead.Config{Name: "cache", Limit: 20, Timeout: 100 * time.Millisecond})
+	rdb := redis.NewClient(&redis.Options{Addr: "localhost:6379", ContextTimeoutEnabled: true})
+	rdb.AddHook(bulkheadredis.Hook(cache))
+	defer func() { _ = rdb.Close() }()
+
+	cache.ForceCircuitOpen() // so the command is never sent
+	fmt.Println(rdb.Get(context.Background(), "greeting").Err())
+	// Output: bulkhead cache: circuit open
+}
+
 // unreachableRedis lets the examples run without a server.
 func unreachableRedis() *redis.Client {
 	return redis.NewClient(&redis.Options{

@@ -67,17 +67,18 @@ func newMember(client redis.UniversalClient, b *bulkhead.Bulkhead, cfg Config, s
 		return nil, fmt.Errorf("%T moves the key among independent servers, and each would grant the total: "+
 			"use a client of one primary, of Sentinel or of Redis Cluster", client)
 	}
-	quota, err := b.NewQuota(bulkhead.MaxLimit)
+	cfg, stats := cfg.withDefaults(), b.Stats()
+	if err := cfg.validate(&stats); err != nil {
+		return nil, err
+	}
+	quota, err := b.NewQuota(slots)
 	if err != nil {
 		return nil, err
 	}
-	stats := b.Stats() // read under the quota, which keeps Timeout from growing
-	cfg = cfg.withDefaults()
-	if err := cfg.validate(&stats); err != nil {
+	if b.Config().Timeout != stats.Timeout { // only now does the quota keep it from growing
 		quota.Remove()
-		return nil, err
+		return newMember(client, b, cfg, slots)
 	}
-	quota.Set(slots, time.Now(), slots)
 	return &Member{
 		cfg: cfg, b: b, quota: quota,
 		lease:   newLease(quota, cfg),

@@ -82,7 +82,7 @@ func (l *link) exchange(ctx context.Context, patience time.Duration) (ledger.Rep
 }
 
 func (l *link) send(ctx context.Context, patience time.Duration) (ledger.Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, renewalKey{}, true), patience)
 	defer cancel()
 	type result struct {
 		reply ledger.Reply

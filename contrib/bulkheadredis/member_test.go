@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadredis"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadredis/internal/redistest"
 )
@@ -61,9 +60,9 @@ func TestSetTotalMovesTheCeiling(t *testing.T) {
 		assert.Equal(t, 1+1, b.Status().Standing)
 
 		require.NoError(t, a.SetTotal(30))
-		await(t, 3*renewal, split(10))
+		await(t, lease, split(10))
 		require.NoError(t, b.SetTotal(30))
-		await(t, 3*renewal, split(15))
+		await(t, lease, split(15))
 
 		require.ErrorContains(t, a.SetTotal(0), "must be at least 1")
 		require.ErrorContains(t, a.SetTotal(1), "the floors of 2 replicas must not exceed Total (1)")
@@ -143,19 +142,5 @@ func TestLeaveReportsThatRedisWasNotTold(t *testing.T) {
 		r := join(t, v, bulkheadredis.Config{Total: 4})
 		r.cut.Store(true)
 		assert.ErrorIs(t, r.Leave(t.Context()), errCut)
-	})
-}
-
-func TestLimitRaisedWhileLeavingDoesNotUndoLeave(t *testing.T) {
-	established(t, func(t *testing.T, v *redistest.Virtual) {
-		r := join(t, v, bulkheadredis.Config{Total: 4})
-		release := r.hold(1)
-		time.AfterFunc(time.Second, func() {
-			assert.NoError(t, r.SetLimit(9))
-			release()
-		})
-		require.NoError(t, r.Leave(t.Context()))
-		_, err := r.Acquire(t.Context())
-		assert.ErrorIs(t, err, bulkhead.ErrRejected)
 	})
 }

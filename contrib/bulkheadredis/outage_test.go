@@ -33,7 +33,7 @@ func TestReplicaThatCannotRenewRejectsAndFallsBack(t *testing.T) {
 		time.Sleep(lease*9/10 - 1)
 		assert.Equal(t, "called", call())
 		time.Sleep(time.Nanosecond)
-		assert.Contains(t, call(), "bulkhead dep: ")
+		assert.Contains(t, call(), "no lease")
 
 		r.cut.Store(false)
 		await(t, 2*renewal, func() bool { return call() == "called" })
