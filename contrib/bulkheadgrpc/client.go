@@ -5,8 +5,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -16,7 +14,7 @@ import (
 	"github.com/bulkhead/bulkhead"
 )
 
-// UnaryClientInterceptor runs each unary call in a slot of b, under its timeout.
+// UnaryClientInterceptor runs each unary call in a slot of b, under its timeouts.
 //
 // A rejection by b is a [*bulkhead.RejectedError]. One by the server's bulkhead
 // only matches [bulkhead.ErrRejected], and counts against the server as HTTP 503
@@ -25,23 +23,40 @@ import (
 func UnaryClientInterceptor(b *bulkhead.Bulkhead) grpc.UnaryClientInterceptor {
 	mustExist(b)
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		var trailer metadata.MD
-		ran, err := run(ctx, b, func(ctx context.Context) error {
-			return invoke(ctx, method, req, reply, cc, append(slices.Clip(opts), grpc.Trailer(&trailer))...)
-		})
-		if !ran {
+		permit, err := b.Acquire(ctx)
+		if err != nil {
 			return notSent(err)
 		}
-		return explain(err, trailer)
+		ctx = permit.Context()
+		var header, trailer metadata.MD
+		_ = permit.Await(func() error {
+			err = invoke(ctx, method, req, reply, cc, append(slices.Clip(opts), grpc.Header(&header), grpc.Trailer(&trailer))...)
+			return errNotStreaming
+		})
+		if len(header)+len(trailer) == 0 {
+			permit.Release(sendOutcome(ctx, err))
+		} else {
+			permit.Release(outcome(ctx, err, trailer))
+		}
+		return explain(ctx, err, trailer)
 	}
 }
+
+// errNotStreaming keeps Await from taking the end of a wait for the start of a
+// stream of replies. A send returns at once, even if the server hangs.
+var errNotStreaming = errors.New("bulkheadgrpc: no streamed reply")
 
 // StreamClientInterceptor runs each stream in a slot of b. Errors are as for
 // [UnaryClientInterceptor]; a rejection by the server arrives at the first receive.
 //
-// The slot is held until the stream ends: at the last reply or an error, when
-// its context ends, or when the ClientConn is closed. The timeout of b covers the
-// whole stream, so give long-lived ones a bulkhead with [bulkhead.NoTimeout].
+// The slot is held until the first of these:
+//   - a receive returns [io.EOF], an error, or the one reply of a client-streaming call;
+//   - a send fails with an error other than io.EOF, or Header finds the stream over;
+//   - the context ends, a timeout passes, or the ClientConn is closed;
+//   - a codec or a later interceptor panics.
+//
+// CloseSend does not end it. After a cancellation the slot is returned on another
+// goroutine, so receive once more if the next call needs it at once.
 func StreamClientInterceptor(b *bulkhead.Bulkhead) grpc.StreamClientInterceptor {
 	mustExist(b)
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
@@ -49,17 +64,9 @@ func StreamClientInterceptor(b *bulkhead.Bulkhead) grpc.StreamClientInterceptor 
 		if err != nil {
 			return nil, notSent(err)
 		}
-		ctx = permit.Context()
-		s := &clientStream{permit: permit, oneReply: !desc.ServerStreams}
-		s.unwatch = context.AfterFunc(ctx, func() { s.release(ctx.Err()) })
-		err = s.endOnError(func() (err error) {
-			s.ClientStream, err = open(ctx, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(s.finished))...)
-			return err
+		return openStream(permit, desc, func(onFinish grpc.CallOption) (grpc.ClientStream, error) {
+			return open(permit.Context(), desc, cc, method, append(slices.Clip(opts), onFinish)...)
 		})
-		if err != nil {
-			return nil, explain(err, nil)
-		}
-		return s, nil
 	}
 }
 
@@ -74,7 +81,7 @@ func mustExist(b *bulkhead.Bulkhead) {
 func notSent(err error) error { return &statusError{error: err, status: statusOf(err)} }
 
 // explain makes the error of a call that was sent match what it stands for.
-func explain(err error, trailer metadata.MD) error {
+func explain(ctx context.Context, err error, trailer metadata.MD) error {
 	switch {
 	case err == nil:
 		return nil
@@ -82,83 +89,9 @@ func explain(err error, trailer metadata.MD) error {
 		return &statusError{err, status.Convert(err), bulkhead.ErrRejected}
 	case status.Code(err) == codes.DeadlineExceeded:
 		return &statusError{err, status.Convert(err), context.DeadlineExceeded}
+	case status.Code(err) == codes.Canceled && errors.Is(ctx.Err(), context.DeadlineExceeded): // IdleTimeout
+		return &statusError{error: context.Cause(ctx), status: statusOf(context.DeadlineExceeded)}
 	default:
 		return err
 	}
 }
-
-// clientStream releases a permit when its stream ends.
-type clientStream struct {
-	grpc.ClientStream
-	permit   *bulkhead.Permit
-	oneReply bool
-	unwatch  func() bool           // stops the release at the end of the context
-	result   atomic.Pointer[error] // as gRPC last reported it
-	once     sync.Once             // makes the losers of a race to release wait for the slot
-}
-
-var errPanicked = errors.New("bulkheadgrpc: panic in a stream")
-
-func (s *clientStream) RecvMsg(m any) error {
-	err := s.endOnError(func() error { return s.ClientStream.RecvMsg(m) })
-	if err != nil {
-		return explain(err, s.Trailer())
-	}
-	if s.oneReply {
-		s.end(nil) // nobody receives again, so there will be no EOF
-	}
-	return nil
-}
-
-func (s *clientStream) SendMsg(m any) (err error) {
-	_ = s.endOnError(func() error {
-		if err = s.ClientStream.SendMsg(m); errors.Is(err, io.EOF) {
-			return nil // the status is yet to be received
-		}
-		return err
-	})
-	return explain(err, nil)
-}
-
-func (s *clientStream) Header() (md metadata.MD, err error) {
-	err = s.endOnError(func() (err error) {
-		md, err = s.ClientStream.Header()
-		return err
-	})
-	if result := s.result.Load(); md == nil && result != nil {
-		s.end(*result) // it ended without headers, which gRPC does not report as an error
-	}
-	return md, err
-}
-
-// finished hears of every end that gRPC sees, and acts on those that can come
-// while nobody is using the stream: a closed ClientConn, or a timeout from the
-// service config. The others are left to the methods above, because an
-// interceptor further in may still retry them.
-func (s *clientStream) finished(err error) {
-	s.result.Store(&err)
-	if code := status.Code(err); code == codes.Canceled || code == codes.DeadlineExceeded {
-		s.end(err)
-	}
-}
-
-// endOnError ends the stream if op fails or panics.
-func (s *clientStream) endOnError(op func() error) (err error) {
-	err = errPanicked
-	defer func() {
-		if err != nil {
-			s.end(err)
-		}
-	}()
-	return op()
-}
-
-func (s *clientStream) end(err error) {
-	s.unwatch()
-	if err == io.EOF { //nolint:errorlint // only the bare EOF ends a stream well
-		err = nil
-	}
-	s.release(outcome(err))
-}
-
-func (s *clientStream) release(err error) { s.once.Do(func() { s.permit.Release(err) }) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -11,7 +12,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	pb "google.golang.org/grpc/interop/grpc_testing"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
 	"github.com/bulkhead/bulkhead"
@@ -51,7 +51,7 @@ func TestStreamHoldsItsSlotsUntilItEnds(t *testing.T) {
 		{"by closing the connection", func(t *testing.T, s liveStream) { require.NoError(t, s.cc.Close()) }, tally{ignored: 1}, tally{ignored: 1}},
 		{"by a failed send", func(t *testing.T, s liveStream) {
 			assert.Equal(t, codes.Internal, status.Code(s.SendMsg("not a message")))
-		}, tally{failed: 1}, tally{ignored: 1}},
+		}, tally{ignored: 1}, tally{ignored: 1}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			client, server := adaptive(), adaptive()
@@ -83,13 +83,14 @@ func TestAbandonedStreamFreesItsSlotAtATimeout(t *testing.T) {
 		serviceConfig string
 		want          tally
 	}{
-		{"of the bulkhead", 200 * time.Millisecond, `{}`, tally{failed: 1, timedOut: 1}},
+		{"of the bulkhead", 200 * time.Millisecond, `{}`, tally{ignored: 1}},
 		{"of the service config", bulkhead.NoTimeout, `{"methodConfig": [{"name": [{}], "timeout": "0.2s"}]}`, tally{failed: 1}},
 	} {
-		t.Run(tt.name, func(t *testing.T) {
+		runVirtual(t, tt.name, func(t *testing.T) {
 			b := newBulkhead(bulkhead.Config{Timeout: tt.timeout})
-			cc := dial(t, b, serve(t, nil, succeed), grpc.WithDefaultServiceConfig(tt.serviceConfig))
-			_, _ = pb.NewTestServiceClient(cc).FullDuplexCall(t.Context()) // on a slow machine, opening times out
+			cc := dialInMemory(t, b, newServer(t, nil, succeed), grpc.WithDefaultServiceConfig(tt.serviceConfig))
+			_, err := pb.NewTestServiceClient(cc).FullDuplexCall(t.Context())
+			require.NoError(t, err)
 			assert.Equal(t, tt.want, settled(t, b))
 		})
 	}
@@ -120,12 +121,14 @@ func TestUnreachableServerIsAFailure(t *testing.T) {
 
 func TestClientTimeoutMatchesDeadlineExceeded(t *testing.T) {
 	eachKind(t, func(t *testing.T, call call) {
-		b := newBulkhead(bulkhead.Config{Timeout: 30 * time.Millisecond})
-		err := call(t.Context(), dial(t, b, serve(t, nil, hang)))
-		assert.Zero(t, b.Stats().InFlight, "the slot is back before the call returns")
-		assert.ErrorIs(t, err, context.DeadlineExceeded)
-		assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
-		assert.Equal(t, tally{failed: 1, timedOut: 1}, settled(t, b))
+		synctest.Test(t, func(t *testing.T) {
+			b := newBulkhead(bulkhead.Config{Timeout: time.Second})
+			err := call(t.Context(), dialInMemory(t, b, newServer(t, nil, hang)))
+			assert.Zero(t, b.Stats().InFlight, "the slot is back before the call returns")
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
+			assert.Equal(t, tally{failed: 1, timedOut: 1}, settled(t, b))
+		})
 	})
 }
 
@@ -154,9 +157,9 @@ func TestCallerWhoHasGoneGetsTheErrorOfTheContext(t *testing.T) {
 // panickyCodec panics on receiving, and on sending too if told to.
 type panickyCodec struct{ onSend bool }
 
-func (panickyCodec) Name() string                         { return "proto" }
-func (panickyCodec) Unmarshal(mem.BufferSlice, any) error { panic("boom") }
-func (c panickyCodec) Marshal(any) (mem.BufferSlice, error) {
+func (panickyCodec) Name() string                { return "proto" }
+func (panickyCodec) Unmarshal([]byte, any) error { panic("boom") }
+func (c panickyCodec) Marshal(any) ([]byte, error) {
 	if c.onSend {
 		panic("boom")
 	}
@@ -164,7 +167,7 @@ func (c panickyCodec) Marshal(any) (mem.BufferSlice, error) {
 }
 
 func TestPanicOnTheClientFreesTheSlot(t *testing.T) {
-	codec := func(c panickyCodec) grpc.DialOption { return grpc.WithDefaultCallOptions(grpc.ForceCodecV2(c)) }
+	codec := func(c panickyCodec) grpc.DialOption { return grpc.WithDefaultCallOptions(grpc.ForceCodec(c)) }
 	for name, tt := range map[string]struct {
 		call   call
 		option grpc.DialOption

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadgrpc"
@@ -172,20 +174,78 @@ func eachKind(t *testing.T, test func(*testing.T, call)) {
 	}
 }
 
-// serve starts a server on loopback, behind b unless that is nil. Interceptors
+// newServer returns a server that is behind b unless that is nil. Interceptors
 // in opts come before the bulkhead's.
-func serve(t testing.TB, b *bulkhead.Bulkhead, handle handler, opts ...grpc.ServerOption) (addr string) {
+func newServer(t testing.TB, b *bulkhead.Bulkhead, handle handler, opts ...grpc.ServerOption) *grpc.Server {
 	if b != nil {
 		opts = append(opts, guardServer(b)...)
 	}
-	server := grpc.NewServer(opts...)
+	server := grpc.NewServer(append(opts, grpc.InitialWindowSize(window))...)
 	pb.RegisterTestServiceServer(server, service{handle: handle})
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	t.Cleanup(server.Stop)
+	return server
+}
+
+// serve starts a new server on loopback.
+func serve(t testing.TB, b *bulkhead.Bulkhead, handle handler, opts ...grpc.ServerOption) (addr string) {
+	server := newServer(t, b, handle, opts...)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	go func() { _ = server.Serve(l) }()
-	t.Cleanup(server.Stop)
 	return l.Addr().String()
+}
+
+// dialInMemory starts server and connects to it without a socket, for virtual time.
+func dialInMemory(t testing.TB, b *bulkhead.Bulkhead, server interface{ Serve(net.Listener) error }, opts ...grpc.DialOption) *grpc.ClientConn {
+	l := bufconn.Listen(1 << 16)
+	go func() { _ = server.Serve(l) }()
+	t.Cleanup(func() { _ = l.Close() })
+	return dial(t, b, "passthrough:///memory", append(opts, grpc.WithInitialWindowSize(window),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return l.DialContext(ctx) }))...)
+}
+
+// onStream makes handle serve the streams of openAny.
+func onStream(handle func(grpc.ServerStream) error) grpc.ServerOption {
+	return grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error { return handle(stream) })
+}
+
+func openAny(ctx context.Context, t testing.TB, cc *grpc.ClientConn) grpc.ClientStream {
+	stream, err := cc.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/test/Any")
+	require.NoError(t, err)
+	return stream
+}
+
+type anyStream interface {
+	SendMsg(any) error
+	RecvMsg(any) error
+}
+
+// A window that is set does not grow, so flow control lets a message of size
+// overWindow through only when it is read.
+const window, overWindow = 1 << 16, 1 << 18
+
+// send sends n messages, each after a pause.
+func send(s anyStream, n, size int, pause time.Duration) error {
+	for range n {
+		time.Sleep(pause)
+		if err := s.SendMsg(&pb.Payload{Body: make([]byte, size)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// receive reads to the end of s, with a pause before each message.
+func receive(s anyStream, pause time.Duration) error {
+	return drain(func() (any, error) {
+		time.Sleep(pause)
+		return nil, s.RecvMsg(new(pb.Payload))
+	})
+}
+
+func runVirtual(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 }
 
 func guardServer(b *bulkhead.Bulkhead) []grpc.ServerOption {

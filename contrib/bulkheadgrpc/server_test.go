@@ -2,7 +2,10 @@ package bulkheadgrpc_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -42,25 +45,62 @@ func TestServerTimeoutEndsTheContextButNotTheSlot(t *testing.T) {
 	})
 }
 
-func TestStalledClientCannotKeepAServerSlot(t *testing.T) {
-	type stream = interface {
-		Recv() (*pb.StreamingOutputCallResponse, error)
+// The client's cancellation comes a moment before the server's own deadline.
+func TestStuckHandlerThatTheClientsDeadlineEndsIsAFailure(t *testing.T) {
+	const deadline = 8 * time.Second
+	for _, tt := range []struct {
+		cancelAfter, wantEnd time.Duration
+		want                 tally
+	}{
+		{deadline - time.Millisecond, deadline, tally{failed: 1}},
+		{time.Hour, deadline, tally{failed: 1}},
+		{deadline - 200*time.Millisecond, deadline - 200*time.Millisecond, tally{ignored: 1}},
+	} {
+		t.Run(fmt.Sprint("canceled after ", tt.cancelAfter), func(t *testing.T) {
+			eachKind(t, func(t *testing.T, call call) {
+				synctest.Test(t, func(t *testing.T) {
+					b, start, ended := newBulkhead(bulkhead.Config{Timeout: 10 * time.Second}), time.Now(), make(chan time.Duration, 1)
+					cc := dialInMemory(t, nil, newServer(t, b, func(ctx context.Context) error {
+						<-ctx.Done()
+						ended <- time.Since(start)
+						return status.Error(codes.Canceled, "gave up")
+					}))
+					ctx, cancel := context.WithTimeout(t.Context(), deadline)
+					defer cancel()
+					defer time.AfterFunc(tt.cancelAfter, cancel).Stop()
+
+					require.Error(t, call(ctx, cc))
+					assert.Equal(t, tt.wantEnd, <-ended)
+					assert.Equal(t, tt.want, settled(t, b))
+				})
+			})
+		})
 	}
-	for name, stall := range map[string]func(context.Context, pb.TestServiceClient) (stream, error){
-		"never sends": func(ctx context.Context, c pb.TestServiceClient) (stream, error) { return c.FullDuplexCall(ctx) },
-		"never receives": func(ctx context.Context, c pb.TestServiceClient) (stream, error) {
-			return c.StreamingOutputCall(ctx, replies(100, 1<<20))
-		},
+}
+
+func TestOpenCircuitTellsGRPCWhenToRetry(t *testing.T) {
+	const cooldown = 20 * time.Second
+	for name, tt := range map[string]struct {
+		deadline, took time.Duration
+		want           error
+	}{
+		"after the cooldown":              {time.Minute, cooldown, nil},
+		"never, if that will be too late": {cooldown / 2, 0, bulkhead.ErrRejected},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b, started := newBulkhead(bulkhead.Config{Timeout: 100 * time.Millisecond}), make(chan struct{})
-			cc := dial(t, nil, serve(t, b, func(context.Context) error { close(started); return nil }))
-			stream, err := stall(t.Context(), pb.NewTestServiceClient(cc))
-			require.NoError(t, err)
+			eachKind(t, func(t *testing.T, call call) {
+				synctest.Test(t, func(t *testing.T) {
+					b := newBulkhead(bulkhead.Config{Breaker: &bulkhead.BreakerConfig{MinCalls: 1, Cooldown: cooldown}})
+					require.Error(t, b.Do(t.Context(), failWith(errors.New("broken"))))
+					server := newServer(t, b, succeed, guardServer(adaptive())...) // gRPC would not follow two pushbacks
+					cc := dialInMemory(t, newBulkhead(bulkhead.Config{Timeout: tt.deadline}), server, retryUnavailable)
 
-			<-started
-			assert.Equal(t, tally{failed: 1, timedOut: 1}, settled(t, b))
-			assert.Equal(t, codes.DeadlineExceeded, status.Code(drain(stream.Recv)))
+					start := time.Now()
+					assert.ErrorIs(t, call(t.Context(), cc), tt.want)
+					assert.Equal(t, tt.took, time.Since(start))
+					assert.EqualValues(t, 1, b.Stats().Rejected)
+				})
+			})
 		})
 	}
 }

@@ -1,10 +1,7 @@
 package bulkheadgrpc
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -19,45 +16,11 @@ import (
 // details on, and its own caller would take the work for not done.
 const rejectedTrailer = "bulkhead-rejected"
 
-// run calls fn in a slot. The error is that of fn if it ran, and otherwise that
-// of admission.
-func run(ctx context.Context, b *bulkhead.Bulkhead, fn func(context.Context) error) (ran bool, err error) {
-	refusal := b.Do(ctx, func(ctx context.Context) error {
-		ran, err = true, fn(ctx)
-		return outcome(err)
-	})
-	if !ran {
-		return false, refusal
-	}
-	return true, err
-}
-
-// outcome turns the error of a call into the one that its permit is released with.
-func outcome(err error) error {
-	if err == nil {
-		return nil
-	}
-	switch s := status.Convert(err); s.Code() {
-	case codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.PermissionDenied, codes.Unauthenticated,
-		codes.FailedPrecondition, codes.Aborted, codes.OutOfRange, codes.Unimplemented:
-		return nil
-	case codes.Canceled:
-		// Closing the ClientConn gives this code while the caller's context lives.
-		// A rejection is the one error that a permit ignores even then.
-		return bulkhead.ErrRejected
-	case codes.ResourceExhausted:
-		// gRPC gives an oversized message this code too, and only the text tells
-		// them apart. One caller's payloads must not open everyone's circuit.
-		if strings.Contains(s.Message(), "larger than max") {
-			return nil
-		}
-		fallthrough
-	case codes.Unavailable, codes.DeadlineExceeded:
-		return fmt.Errorf("%w: %w", bulkhead.ErrOverloaded, err)
-	default:
-		return err
-	}
-}
+// pushbackTrailer is how many milliseconds gRPC's own retries wait, or doNotRetry.
+const (
+	pushbackTrailer = "grpc-retry-pushback-ms"
+	doNotRetry      = -1
+)
 
 // statusOf returns the status for a rejection, or for the error of a context.
 // It may go on the wire, so it names no bulkhead.

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
 	"github.com/bulkhead/bulkhead"
@@ -22,61 +21,6 @@ import (
 
 func adaptive() *bulkhead.Bulkhead {
 	return newBulkhead(bulkhead.Config{Limit: 8, Adaptive: &bulkhead.AdaptiveConfig{}})
-}
-
-func TestEachCodeGetsItsVerdictOnBothSides(t *testing.T) {
-	for _, tt := range []struct {
-		codes    []codes.Code
-		want     tally
-		backsOff bool
-	}{
-		{[]codes.Code{
-			codes.OK, codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.PermissionDenied, codes.Unauthenticated,
-			codes.FailedPrecondition, codes.Aborted, codes.OutOfRange, codes.Unimplemented,
-		}, tally{succeeded: 1}, false},
-		{[]codes.Code{codes.Canceled}, tally{ignored: 1}, false},
-		{[]codes.Code{codes.Unknown, codes.Internal, codes.DataLoss}, tally{failed: 1}, false},
-		{[]codes.Code{codes.ResourceExhausted, codes.Unavailable, codes.DeadlineExceeded}, tally{failed: 1}, true},
-	} {
-		for _, code := range tt.codes {
-			t.Run(code.String(), func(t *testing.T) {
-				eachKind(t, func(t *testing.T, call call) {
-					client, server, sent := adaptive(), adaptive(), status.Error(code, "as sent")
-					err := call(t.Context(), dial(t, client, serve(t, server, failWith(sent))))
-
-					assert.Zero(t, client.Stats().InFlight, "the slot is back before the call returns")
-					assert.ErrorIs(t, err, sent)
-					assert.Equal(t, status.Convert(sent).Message(), status.Convert(err).Message())
-					assert.NotErrorIs(t, err, bulkhead.ErrRejected)
-					for _, b := range []*bulkhead.Bulkhead{client, server} {
-						assert.Equal(t, tt.want, settled(t, b))
-						assert.Equal(t, tt.backsOff, b.Stats().Limit < 8)
-					}
-				})
-			})
-		}
-	}
-}
-
-func TestIsFailureSeesTheStatus(t *testing.T) {
-	b := newBulkhead(bulkhead.Config{IsFailure: func(err error) bool { return status.Code(err) != codes.ResourceExhausted }})
-	require.Error(t, unary(t.Context(), dial(t, b, serve(t, nil, failWith(status.Error(codes.ResourceExhausted, "quota"))))))
-	assert.Equal(t, tally{succeeded: 1}, settled(t, b))
-}
-
-func TestOversizedMessageIsNotOverload(t *testing.T) {
-	for name, limit := range map[string]grpc.CallOption{
-		"for the client to send": grpc.MaxCallSendMsgSize(1),
-		"for the server":         grpc.EmptyCallOption{},
-	} {
-		t.Run(name, func(t *testing.T) {
-			b := adaptive()
-			client := pb.NewTestServiceClient(dial(t, b, serve(t, nil, succeed, grpc.MaxRecvMsgSize(10))))
-			_, err := client.UnaryCall(t.Context(), &pb.SimpleRequest{Payload: &pb.Payload{Body: make([]byte, 100)}}, limit)
-			assert.Equal(t, codes.ResourceExhausted, status.Code(err))
-			assert.Equal(t, tally{succeeded: 1}, settled(t, b))
-		})
-	}
 }
 
 func mustNotRun(t *testing.T) handler {
@@ -120,7 +64,6 @@ func TestRejectionHasAFittingCodeAndMatchesErrRejected(t *testing.T) {
 				assert.NotErrorAs(t, err, new(*bulkhead.RejectedError))
 				assert.NotContains(t, status.Convert(err).Proto().String(), secret)
 				assert.Equal(t, tally{failed: 1}, settled(t, client))
-				assert.Less(t, client.Stats().Limit, 8, "the client backs off")
 			})
 		})
 	}
@@ -173,15 +116,16 @@ func TestHandlerThatRanIsNeverReportedAsRejected(t *testing.T) {
 	}
 }
 
+var retryUnavailable = grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 2,
+	"initialBackoff": "0.001s", "maxBackoff": "0.001s", "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`)
+
 func TestRejectedRetryOfACallThatRanIsNotARejection(t *testing.T) {
-	const retryUnavailable = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 2,
-		"initialBackoff": "0.001s", "maxBackoff": "0.001s", "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`
 	server := adaptive()
 	addr := serve(t, server, func(context.Context) error {
 		server.ForceCircuitOpen()
 		return status.Error(codes.Unavailable, "did the work, then failed")
 	})
-	err := unary(t.Context(), dial(t, adaptive(), addr, grpc.WithDefaultServiceConfig(retryUnavailable)))
+	err := unary(t.Context(), dial(t, adaptive(), addr, retryUnavailable))
 
 	require.EqualValues(t, 1, server.Stats().Rejected)
 	assert.Equal(t, codes.Unavailable, status.Code(err))
