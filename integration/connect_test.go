@@ -77,3 +77,28 @@ func TestConnectReportsARejectionAsUnavailable(t *testing.T) {
 	assert.Equal(t, connect.CodeUnavailable, connect.CodeOf(err))
 	assert.Equal(t, 1, server.Stats().Requests)
 }
+
+func isFailure(err error) bool {
+	switch connect.CodeOf(err) {
+	case connect.CodeUnknown, connect.CodeInternal, connect.CodeDataLoss,
+		connect.CodeUnavailable, connect.CodeResourceExhausted, connect.CodeDeadlineExceeded:
+		return true
+	}
+	return false
+}
+
+// gRPC sends every error with HTTP status 200.
+func TestConnectOverGRPCIsJudgedByIsFailure(t *testing.T) {
+	server := serveConnect(t, newBulkhead(bulkhead.Config{Limit: 10}))
+	for code, want := range map[connect.Code]tally{
+		connect.CodeNotFound:    {succeeded: 1},
+		connect.CodeInternal:    {failed: 1},
+		connect.CodeUnavailable: {failed: 1},
+	} {
+		b := newBulkhead(bulkhead.Config{IsFailure: isFailure})
+		client := newConnect(server.Client(b), server.URL, connecthttp.WithGRPC())
+		err := b.Do(t.Context(), func(ctx context.Context) error { return askFor(ctx, client, code) })
+		assert.Equal(t, code, connect.CodeOf(err))
+		assert.Equal(t, want, settled(t, b), code)
+	}
+}

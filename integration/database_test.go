@@ -25,12 +25,11 @@ func guardDatabase(db *sql.DB) *bulkhead.Bulkhead {
 	db.SetMaxOpenConns(10)
 	db.SetMaxIdleConns(10)
 	database := bulkhead.MustNew(bulkhead.Config{
-		Name:      "postgres",
-		Limit:     10, // as the pool, so that nobody waits unseen in database/sql
-		Reserved:  3,
-		MaxWait:   250 * time.Millisecond,
-		Timeout:   10 * time.Second,
-		IsFailure: func(err error) bool { return !errors.Is(err, sql.ErrNoRows) },
+		Name:     "postgres",
+		Limit:    10, // as the pool, so that nobody waits unseen in database/sql
+		Reserved: 3,
+		MaxWait:  250 * time.Millisecond,
+		Timeout:  10 * time.Second,
 	})
 	return database
 }

@@ -61,7 +61,8 @@ func (v vendor) interrupted() {
 
 func TestRejectedRetryAfterAnErrorResponseIsNotARejection(t *testing.T) {
 	for name, run := range map[string]func(context.Context, vendor) (string, error){
-		"on its own": func(ctx context.Context, v vendor) (string, error) { return v.call(ctx) },
+		"on its own":  func(ctx context.Context, v vendor) (string, error) { return v.call(ctx) },
+		"inside Call": func(ctx context.Context, v vendor) (string, error) { return bulkhead.Call(ctx, v.b, v.call) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachVendor(t, bulkhead.Config{}, func(t *testing.T, v vendor) {
