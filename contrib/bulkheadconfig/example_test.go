@@ -1,6 +1,7 @@
 package bulkheadconfig_test
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -20,4 +21,16 @@ func ExampleApply() {
 	// Output:
 	// 30 <nil>
 	// 30 bulkheadconfig: line 1: max_wait is "100": want a number and a unit (ms, s, m or h), such as 250ms or 10s
+}
+
+func ExampleWatch() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+
+	var registry bulkhead.Registry
+	kyc := registry.MustNew(bulkhead.Config{Name: "kyc", Limit: 10, Timeout: time.Second})
+	err := bulkheadconfig.Watch(ctx, &registry, "testdata/bulkheads.yaml")
+
+	fmt.Println(kyc.Config().Limit, kyc.Config().Timeout, err)
+	// Output: 30 10s <nil>
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -57,15 +58,34 @@ func syntaxError(data []byte, err error) error {
 	if e.ContextMark.Line > 0 && e.ContextMark.Line != e.Mark.Line {
 		cause += fmt.Sprintf(", %s that began on line %d", e.ContextMsg, e.ContextMark.Line)
 	}
-	if lines := strings.Split(string(data), "\n"); e.Mark.Line >= 1 && e.Mark.Line <= len(lines) {
-		switch text := lines[e.Mark.Line-1]; {
-		case strings.Contains(e.ContextMsg, "flow mapping") && strings.Contains(text, " ${"):
-			cause += `; between { and }, put a variable in quotes: "${NAME}"`
-		case e.Stage == yaml.ScannerStage && strings.HasPrefix(strings.TrimLeft(text, " "), "\t"):
-			cause += "; indent with spaces, not tabs"
-		}
+	// A mistake often shows only on the line after it.
+	lines := strings.Split(string(data), "\n")
+	end := min(e.Mark.Line, len(lines))
+	if cure := cureFor(strings.Join(lines[max(end-2, 0):end], "\n")); cure != "" {
+		cause += "; " + cure
 	}
 	return fmt.Errorf("line %d: %s", e.Mark.Line, cause)
+}
+
+// cureFor says how to mend text that shows a common mistake, or returns "".
+func cureFor(text string) string {
+	for _, m := range commonMistakes {
+		if m.sign.MatchString(text) {
+			return m.cure
+		}
+	}
+	return ""
+}
+
+var commonMistakes = []struct {
+	sign *regexp.Regexp
+	cure string
+}{
+	{regexp.MustCompile(`\{.*: \$\{`), `between { and }, put a variable in quotes: "${NAME}"`},
+	{regexp.MustCompile(`\x{A0}`), "replace the non-breaking space with a plain one"},
+	{regexp.MustCompile(`(^|\s)/[/*]`), "a comment begins with #"},
+	{regexp.MustCompile("```"), "remove the ``` lines"},
+	{regexp.MustCompile(`(?m)^ *\t+ *\w`), "indent with spaces, not tabs"}, // JSON may have them, before a quote
 }
 
 func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
@@ -112,6 +132,12 @@ func split(mapping *yaml.Node, canonical func(string) string) (own []pair, merge
 		key, value := resolve(nodes[0]), resolve(nodes[1])
 		if key.Kind != yaml.ScalarNode || len(key.Value) > maxText {
 			return nil, nil, errorAt(key, "a key must be text of up to %d bytes", maxText)
+		}
+		// YAML takes some mistakes for part of a key, which would then match no bulkhead.
+		if unquoted := key.Style == 0; unquoted && strings.ContainsAny(key.Value, " \u00a0") {
+			if cure := cureFor(key.Value); cure != "" {
+				return nil, nil, errorAt(key, "%q: %s", key.Value, cure)
+			}
 		}
 		id := canonical(key.Value)
 		if first, ok := lines[id]; ok {

@@ -1,0 +1,2 @@
+bulkheads:
+  kyc: {limit: 30, timeout: 10s}
