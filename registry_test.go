@@ -250,3 +250,21 @@ func ExampleRegistry_Override() {
 	// true true <nil>
 	// false false <nil>
 }
+
+func ExampleRegistry() {
+	var registry bulkhead.Registry
+	registry.MustNew(bulkhead.Config{Name: "kyc", Limit: 10, Timeout: time.Second})
+	registry.MustNew(bulkhead.Config{Name: "email", Limit: 30, Timeout: time.Second})
+
+	kyc := registry.Get("kyc")
+	err := kyc.Update(func(c *bulkhead.Config) { c.Timeout, c.MaxWait = 5*time.Second, 50*time.Millisecond })
+	if err != nil {
+		panic(err)
+	}
+	for b := range registry.All() {
+		fmt.Println(b.Name(), b.Config().Timeout)
+	}
+	// Output:
+	// email 1s
+	// kyc 5s
+}
