@@ -1,5 +1,5 @@
 # ./... stops at a nested module, so the targets loop over the modules.
-MODULES := . $(wildcard contrib/bulkhead*) monitoring integration bench
+MODULES := . $(wildcard contrib/bulkhead*) examples/checkout monitoring integration bench
 EACH := set -e; for m in $(MODULES); do echo "== $$m"; cd "$(CURDIR)/$$m";
 
 FLAGS ?=

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/dashboard"
 )
 
 type order struct {
@@ -18,6 +19,7 @@ type order struct {
 func (s *service) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /orders", s.placeOrder)
+	mux.Handle("/debug/bulkheads", dashboard.HandlerFor(s.bulkheads)) // a real service keeps this private, like pprof
 	return mux
 }
 

@@ -20,13 +20,16 @@ import (
 	"time"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/contrib/bulkheadconfig"
 )
 
-// grace covers the longest order: every step and every undo timing out.
+// grace covers the longest order under the timeouts in service.go: every step and
+// every undo timing out.
 const grace = 45 * time.Second
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "`address` to listen on")
+	settings := flag.String("settings", "bulkheads.yaml", "settings `file`, which may be edited while the service runs")
 	slow := flag.String("slow", "", "`dependency` to slow down: "+strings.Join(dependencies, ", "))
 	flag.Parse()
 	if flag.NArg() > 0 || *slow != "" && !slices.Contains(dependencies, *slow) {
@@ -37,14 +40,14 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends it at once
-	if err := run(ctx, *addr, *slow, slog.Default()); err != nil {
+	if err := run(ctx, *addr, *settings, *slow, slog.Default()); err != nil {
 		fmt.Fprintln(os.Stderr, "checkout:", err)
 		os.Exit(1)
 	}
 }
 
 // run serves orders until ctx ends, and then shuts down gracefully.
-func run(ctx context.Context, addr, slow string, log *slog.Logger) error {
+func run(ctx context.Context, addr, settings, slow string, log *slog.Logger) error {
 	backend := httptest.NewServer(standIns(slow))
 	defer backend.Close()
 	locate := func(name string) (string, *bulkhead.ClientOptions) { return backend.URL + "/" + name, nil }
@@ -53,12 +56,16 @@ func run(ctx context.Context, addr, slow string, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	if err := bulkheadconfig.Watch(ctx, s.bulkheads, settings); err != nil {
+		return err
+	}
 
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		return err
 	}
-	log.Info("taking orders", "url", "http://"+listener.Addr().String()+"/orders")
+	url := "http://" + listener.Addr().String()
+	log.Info("taking orders", "url", url+"/orders", "dashboard", url+"/debug/bulkheads", "settings", settings)
 	server := &http.Server{Handler: s.handler(), ReadTimeout: 5 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

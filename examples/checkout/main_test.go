@@ -2,10 +2,14 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,6 +17,7 @@ import (
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/bulkheadtest"
+	"github.com/bulkhead/bulkhead/contrib/bulkheadconfig"
 	"github.com/bulkhead/bulkhead/internal/testenv"
 )
 
@@ -20,7 +25,7 @@ func TestItRunsWithNoSetUpAndStopsWhenTold(t *testing.T) {
 	addr, done := testenv.FreeAddr(t), make(chan error, 1)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	go func() { done <- run(ctx, addr, "", silent) }()
+	go func() { done <- run(ctx, addr, "bulkheads.yaml", "", silent) }()
 	testenv.AwaitListener(t, addr)
 
 	resp, err := http.Post("http://"+addr+"/orders", "application/json", strings.NewReader(anOrder))
@@ -28,8 +33,38 @@ func TestItRunsWithNoSetUpAndStopsWhenTold(t *testing.T) {
 	require.NoError(t, resp.Body.Close())
 	assert.Equal(t, http.StatusCreated, resp.StatusCode)
 
+	resp, err = http.Get("http://" + addr + "/debug/bulkheads?format=json")
+	require.NoError(t, err)
+	var report struct{ Bulkheads []struct{ Name string } }
+	require.NoError(t, json.NewDecoder(resp.Body).Decode(&report))
+	require.NoError(t, resp.Body.Close())
+	assert.Len(t, report.Bulkheads, len(dependencies))
+
 	stop()
 	assert.NoError(t, <-done)
+}
+
+func TestItDoesNotStartOnBadSettings(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "bulkheads.yaml")
+	require.NoError(t, os.WriteFile(path, []byte("all: {timeout: 30}"), 0o644))
+	assert.ErrorContains(t, run(t.Context(), "127.0.0.1:0", path, "", silent), "line 1: timeout")
+}
+
+func TestEditingTheSettingsChangesTheRunningService(t *testing.T) {
+	shipped, err := os.ReadFile("bulkheads.yaml")
+	require.NoError(t, err)
+	inShop(t, func(t *testing.T, s *shop) {
+		path := filepath.Join(t.TempDir(), "bulkheads.yaml")
+		require.NoError(t, os.WriteFile(path, shipped, 0o644))
+		require.NoError(t, bulkheadconfig.Watch(t.Context(), s.bulkheads, path))
+		edited := strings.Replace(string(shipped), "disabled: false", "disabled: true", 1)
+		require.NoError(t, os.WriteFile(path, []byte(edited), 0o644))
+		time.Sleep(5 * time.Second)
+
+		assert.Equal(t, http.StatusCreated, s.order().Code)
+		assert.Contains(t, s.trail(), "shipping/ship")
+		assert.NotContains(t, s.trail(), "email")
+	})
 }
 
 func TestShutdownLetsARunningOrderFinish(t *testing.T) {

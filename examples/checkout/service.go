@@ -17,15 +17,17 @@ const backlogSize = 1000
 type service struct {
 	merchants, kyc, payment, stock, shipping, email api
 
+	bulkheads   *bulkhead.Registry
 	unvalidated *bulkhead.Backlog[order] // accepted before their merchant was checked
 	review      func(o order, why error) // hands an order to a person
 	log         *slog.Logger
 }
 
 func newService(locate locator, review func(order, error), log *slog.Logger) (*service, error) {
+	registry := new(bulkhead.Registry)
 	connect := func(cfg bulkhead.Config) api {
 		cfg.Logger = log
-		b := bulkhead.MustNew(cfg)
+		b := registry.MustNew(cfg)
 		url, opts := locate(cfg.Name)
 		return api{b, bulkhead.NewClient(b, opts), url}
 	}
@@ -36,6 +38,7 @@ func newService(locate locator, review func(order, error), log *slog.Logger) (*s
 		stock:     connect(bulkhead.Config{Name: "stock", Limit: 20, Timeout: 2 * time.Second}),
 		shipping:  connect(bulkhead.Config{Name: "shipping", Limit: 10, Timeout: 5 * time.Second}),
 		email:     connect(bulkhead.Config{Name: "email", Limit: 30, Timeout: 2 * time.Second}),
+		bulkheads: registry,
 		review:    review,
 		log:       log,
 	}
