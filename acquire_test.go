@@ -3,6 +3,8 @@ package bulkhead_test
 import (
 	"context"
 	"log/slog"
+	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -119,5 +121,29 @@ func TestRejectionLog(t *testing.T) {
 		reject(t.Context(), t, b, 1)
 		synctest.Test(t, func(t *testing.T) { reject(t.Context(), t, b, 1) })
 		assert.Len(t, logs.all(), 2)
+	})
+}
+
+func TestSlowLogDoesNotHoldUpCriticalRejections(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		turn := make(chan struct{}, 1) // a lock that lets virtual time pass
+		logs := logRecorder{hook: func() { turn <- struct{}{}; time.Sleep(time.Millisecond); <-turn }}
+		b := newBulkhead(t, bulkhead.Config{Critical: true, Logger: logs.logger()})
+		hold(t, b, 1)
+		begun := time.Now()
+		var callers sync.WaitGroup
+		for range 1000 {
+			callers.Go(func() { _ = b.Do(t.Context(), succeed) })
+		}
+		callers.Wait()
+		assert.Less(t, time.Since(begun), 50*time.Millisecond)
+
+		rejection(t, b.Do(t.Context(), succeed))
+		covered := 0
+		for _, record := range logs.all() {
+			suppressed, _ := strconv.Atoi(record.attrs["suppressed"])
+			covered += 1 + suppressed
+		}
+		assert.Equal(t, 1001, covered)
 	})
 }

@@ -157,3 +157,20 @@ func TestLoggedErrorsHoldNoPathQueryOrCredential(t *testing.T) {
 		}
 	}
 }
+
+func TestShutdownServesTheUrgentCallsThatWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{MaxQueue: 2}) // with no MaxWait, the places are for urgent calls
+		held, urgent := hold(t, b, 1), b.WithPriority(t.Context(), bulkhead.Urgent)
+		refunds := []<-chan error{start(urgent, b, taking(time.Second)), start(urgent, b, taking(time.Second))}
+		assert.Equal(t, bulkhead.ReasonQueueFull, rejection(t, b.Do(urgent, mustNotRun(t))).Reason)
+		time.AfterFunc(time.Second, func() { release(held) })
+		begun := time.Now()
+		require.NoError(t, b.Shutdown(t.Context()))
+		assert.Equal(t, 3*time.Second, time.Since(begun))
+		for _, refund := range refunds {
+			assert.NoError(t, <-refund)
+		}
+		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, b.Do(urgent, mustNotRun(t))).Reason)
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -90,6 +91,14 @@ func (l *logRecorder) all() []logRecord {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.records)
+}
+
+// messages returns each record's message and attributes.
+func (l *logRecorder) messages() (all []string) {
+	for _, r := range l.all() {
+		all = append(all, fmt.Sprint(r.msg, " ", r.attrs))
+	}
+	return all
 }
 
 func (l *logRecorder) Enabled(context.Context, slog.Level) bool { return true }

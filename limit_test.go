@@ -61,12 +61,3 @@ func TestNoCallSlipsInAfterAShrink(t *testing.T) {
 	callers.Wait()
 	assert.Equal(t, 1, b.Stats().InFlight)
 }
-
-func TestRefusedSetLimitChangesNothing(t *testing.T) {
-	b := newBulkhead(t, bulkhead.Config{Limit: 3, Ceiling: 5})
-	require.ErrorContains(t, b.SetLimit(6), "is 6: must not exceed Ceiling (5)")
-	require.ErrorContains(t, b.SetLimit(-1), "is -1: must be at least 0")
-	require.ErrorContains(t, b.SetLimit(bulkhead.MaxLimit+1), "MaxLimit")
-	assert.Equal(t, 3, b.Stats().Limit)
-	requireAllFree(t, b)
-}

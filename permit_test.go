@@ -131,3 +131,92 @@ func TestCallersCancellationReachesTheWork(t *testing.T) {
 	require.ErrorIs(t, p.Context().Err(), context.Canceled)
 	assert.Same(t, errBoom, context.Cause(p.Context()))
 }
+
+func TestNestedCallDoesNotPassAForcedCircuit(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{})
+	p := hold(t, b, 1)[0]
+	b.ForceCircuitOpen()
+	assert.Equal(t, bulkhead.ReasonCircuitOpen, rejection(t, b.Do(b.WithPriority(p.Context(), bulkhead.Urgent), mustNotRun(t))).Reason)
+	b.ResetCircuit()
+	assert.NoError(t, b.Do(p.Context(), succeed), "the slot can be lent again")
+}
+
+func TestNestedRefundGetsATimeoutOfItsOwn(t *testing.T) {
+	for name, tc := range map[string]struct {
+		priority        bulkhead.Priority
+		cutLoose, quota bool
+		want            time.Duration
+	}{
+		"urgent and cut loose": {bulkhead.Urgent, true, false, 3 * time.Second},
+		"not urgent":           {bulkhead.Normal, true, false, time.Second},
+		"not cut loose":        {bulkhead.Urgent, false, false, time.Second},
+		"under a quota":        {bulkhead.Urgent, true, true, time.Second},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			b := newBulkhead(t, bulkhead.Config{Timeout: 3 * time.Second})
+			if tc.quota {
+				_, err := b.NewQuota(1)
+				require.NoError(t, err)
+			}
+			ctx := hold(t, b, 1)[0].Context()
+			if tc.cutLoose {
+				ctx = context.WithoutCancel(ctx)
+			}
+			time.Sleep(2 * time.Second)
+			begun := time.Now()
+			require.ErrorIs(t, b.Do(b.WithPriority(ctx, tc.priority), taking(time.Hour)), context.DeadlineExceeded)
+			assert.Equal(t, tc.want, time.Since(begun))
+		})
+	}
+}
+
+func TestIdleTimeout(t *testing.T) {
+	cfg := bulkhead.Config{Timeout: 10 * time.Minute, IdleTimeout: 30 * time.Second}
+	inBubble(t, "ends a silence, and is counted as a timeout", func(t *testing.T) {
+		b := newBulkhead(t, cfg)
+		p := hold(t, b, 1)[0]
+		await := func(d time.Duration) error { return p.Await(func() error { return taking(d)(p.Context()) }) }
+		for range 3 {
+			require.NoError(t, await(29*time.Second))
+			time.Sleep(time.Minute) // the caller's time
+		}
+		begun := time.Now()
+		err := await(time.Hour)
+		assert.Equal(t, 30*time.Second, time.Since(begun))
+		assert.EqualError(t, err, "bulkhead dep: idle timeout: nothing came from the dependency for 30s: context deadline exceeded")
+		assert.Equal(t, []error{context.DeadlineExceeded, err}, []error{p.Context().Err(), context.Cause(p.Context())})
+		p.Release(err)
+		assert.EqualValues(t, 1, b.Stats().TimedOut)
+	})
+	inBubble(t, "leaves a call that never awaits alone", func(t *testing.T) {
+		assert.NoError(t, newBulkhead(t, cfg).Do(t.Context(), taking(5*time.Minute)))
+	})
+	inBubble(t, "does not blame the dependency for a caller who left", func(t *testing.T) {
+		b := newBulkhead(t, cfg)
+		ctx, cancel := context.WithCancel(t.Context())
+		p := holdWith(ctx, t, b, 1)[0]
+		p.Release(p.Await(func() error { cancel(); time.Sleep(time.Minute); return errBoom }))
+		assert.EqualValues(t, 1, b.Stats().Ignored)
+	})
+	t.Run("a panic in the wait releases the permit", func(t *testing.T) {
+		b := newBulkhead(t, cfg)
+		assert.Panics(t, func() { _ = hold(t, b, 1)[0].Await(func() error { panic("oops") }) })
+		assert.EqualValues(t, 1, b.Stats().Panicked)
+	})
+}
+
+func ExamplePermit_Await() {
+	feed := bulkhead.MustNew(bulkhead.Config{Name: "feed", Limit: 10, Timeout: time.Hour, IdleTimeout: 10 * time.Millisecond})
+	receive := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() } // a silent server
+
+	permit, err := feed.Acquire(context.Background())
+	if err != nil {
+		panic(err)
+	}
+	for err == nil {
+		err = permit.Await(func() error { return receive(permit.Context()) })
+	}
+	permit.Release(err)
+	fmt.Println(err)
+	// Output: bulkhead feed: idle timeout: nothing came from the dependency for 10ms: context deadline exceeded
+}

@@ -27,6 +27,7 @@ type model struct {
 	cfg bulkhead.Config
 
 	mu                           sync.Mutex
+	updated                      bool
 	limit, running               int
 	byKey                        map[string]int
 	admitted, rejected, canceled uint64
@@ -58,12 +59,16 @@ func TestPromisesHoldUnderRandomUse(t *testing.T) {
 				if r.IntN(15) == 0 {
 					m.resize(r.IntN(12))
 				}
+				if seed%2 == 0 && r.IntN(10) == 0 {
+					m.update(r)
+				}
 				time.Sleep(time.Millisecond / 2)
 			}
 			calls.Wait()
 			time.Sleep(time.Second)
 			m.check()
 			assert.Positive(t, m.admitted*m.rejected*m.canceled, "every outcome occurred")
+			require.NoError(t, m.b.Update(func(c *bulkhead.Config) { c.DryRun = false }))
 			m.b.ResetCircuit()
 			m.resize(8)
 			m.checkAllFree()
@@ -80,16 +85,35 @@ func (m *model) resize(limit int) {
 	require.NoError(m.t, m.b.SetLimit(limit))
 }
 
+// update changes every setting but the limit.
+func (m *model) update(r *rand.Rand) {
+	synctest.Wait()
+	m.mu.Lock() // so that a waiter which the change lets in meets the new settings
+	defer m.mu.Unlock()
+	require.NoError(m.t, m.b.Update(func(c *bulkhead.Config) {
+		c.Timeout, c.IdleTimeout = time.Millisecond+millis(r, 10), millis(r, 3)
+		c.MaxWait, c.MaxQueue, c.Reserved, c.PerKey = 3*millis(r, 3), r.IntN(12), r.IntN(max(c.Limit/3, 1)), r.IntN(4)
+		c.Critical, c.DryRun, c.Breaker, c.Adaptive = r.IntN(2) == 0, r.IntN(5) == 0, nil, nil
+		if r.IntN(3) > 0 {
+			c.Breaker = &bulkhead.BreakerConfig{Window: 20*time.Millisecond + millis(r, 2), Cooldown: millis(r, 6) + time.Millisecond, MinCalls: 3}
+		}
+		if r.IntN(3) == 0 {
+			c.Adaptive = &bulkhead.AdaptiveConfig{}
+		}
+	}))
+	m.cfg, m.updated = m.b.Config(), true
+}
+
 func (m *model) check() {
 	synctest.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.b.Stats()
-	require.Equal(m.t, m.running, s.InFlight)
+	require.Equal(m.t, []int{m.running, m.running}, []int{s.InFlight, len(m.b.Running())})
 	require.Equal(m.t, []uint64{m.admitted, m.rejected, m.canceled}, []uint64{s.Admitted, s.Rejected, s.Canceled})
 	require.EqualValues(m.t, s.Admitted, s.Succeeded+s.Failed+s.Ignored+uint64(s.InFlight))
 	require.LessOrEqual(m.t, s.Waiting, 2*11)
-	if m.cfg.Reserved == 0 && m.cfg.PerKey == 0 && s.Waiting > 0 {
+	if m.cfg.Reserved == 0 && m.cfg.PerKey == 0 && !m.updated && s.Waiting > 0 {
 		require.GreaterOrEqual(m.t, s.InFlight, s.Limit, "a call waits beside a free slot")
 	}
 }
@@ -113,6 +137,10 @@ func (m *model) call(r *rand.Rand) {
 	defer time.AfterFunc(time.Millisecond+millis(r, 40), cancel).Stop()
 	key := []string{"", "a", "b", "c"}[r.IntN(4)]
 	ctx = m.b.WithKey(m.b.WithPriority(ctx, bulkhead.Priority(r.IntN(3)-1)), key)
+
+	if cfg := m.b.Config(); cfg.PerKey == 0 || cfg.DryRun {
+		key = "" // it takes no share of its key
+	}
 
 	ran := make(chan struct{}, 1)
 	work := func(ctx context.Context) error {
@@ -142,8 +170,8 @@ func (m *model) call(r *rand.Rand) {
 func (m *model) enter(key string) (leave func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	assert.Less(m.t, m.running, m.limit, "admitted at or above the limit")
-	if key != "" && m.cfg.PerKey > 0 {
+	assert.True(m.t, m.running < m.limit || m.cfg.DryRun, "admitted at or above the limit")
+	if key != "" && m.cfg.PerKey > 0 && !m.cfg.DryRun {
 		assert.Less(m.t, m.byKey[key], m.cfg.PerKey, "admitted above PerKey")
 	}
 	m.admitted++

@@ -1,0 +1,157 @@
+package circuit
+
+import (
+	"iter"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+)
+
+// rig is a Set with the default rules, on a pool where nothing else runs.
+type rig struct{ Set }
+
+func inRig(t *testing.T, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := new(rig)
+		r.Init(&Rules{
+			Enabled: true, Window: 10 * time.Second, SlowCall: time.Second, Cooldown: 5 * time.Second,
+			FailureThreshold: 0.5, SaturationThreshold: 0.5, MinCalls: 10,
+		}, Pool{
+			FullTime: func(clock.Time) (time.Duration, float64) { return 0, 0 },
+			Running:  func(clock.Time) iter.Seq[RunningCall] { return func(func(RunningCall) bool) {} },
+		})
+		test(t, r)
+	})
+}
+
+func (r *rig) admit(key string, req Request) (Pass, bool) {
+	r.Advance(clock.Now())
+	pass, _, ok := r.Admit(key, func() Request { return req }, clock.Now())
+	return pass, ok
+}
+
+var live, deferredWork = Request{Patience: Unlimited}, Request{Deferred: true}
+
+// call makes a call that ends at once, and reports whether it was admitted.
+func (r *rig) call(key string, req Request, result Result) (Credit, bool) {
+	pass, ok := r.admit(key, req)
+	if !ok {
+		return Credit{}, false
+	}
+	return r.Record(pass, &Call{Result: result, Key: key, Start: clock.Now(), End: clock.Now()}), true
+}
+
+func (r *rig) repeat(n int, key string, result Result) {
+	for range n {
+		r.call(key, live, result)
+	}
+}
+
+func TestRedirectCountsOnlyIfItIsNotFollowed(t *testing.T) {
+	for _, key := range []string{"", "host"} {
+		for _, followed := range []bool{false, true} {
+			inRig(t, func(t *testing.T, r *rig) {
+				for range 10 {
+					if credit, _ := r.call(key, live, Redirect); followed {
+						credit.Retract()
+					}
+					r.call(key, live, Failure)
+				}
+				_, ok := r.admit(key, live)
+				assert.Equal(t, !followed, ok)
+			})
+		}
+	}
+}
+
+func TestTrialRedirectsCloseTheCircuitOnlyIfTheyAreNotFollowed(t *testing.T) {
+	for followed, want := range map[bool]State{false: Closed, true: HalfOpen} {
+		inRig(t, func(t *testing.T, r *rig) {
+			r.repeat(10, "", Failure)
+			time.Sleep(5 * time.Second)
+			for range 10 {
+				if credit, _ := r.call("", live, Redirect); followed {
+					credit.Retract()
+				}
+			}
+			assert.Equal(t, want, r.State())
+		})
+	}
+}
+
+func TestDeferredWorkOpensTheCircuitOnlyForItself(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		for range 11 {
+			require.Equal(t, Closed, r.State())
+			time.Sleep(time.Second)
+			r.call("", deferredWork, Doubtful)
+		}
+		_, ok := r.admit("", deferredWork)
+		require.False(t, ok)
+		for range 50 {
+			_, ok = r.admit("", live)
+			require.True(t, ok)
+		}
+		r.call("", live, Success)
+		assert.Equal(t, Closed, r.State())
+	})
+}
+
+func TestDeferredWorkLeavesTheRampToLiveCalls(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.repeat(10, "", Failure)
+		time.Sleep(5 * time.Second)
+		r.repeat(2, "", Success)
+		_, first := r.admit("", deferredWork)
+		_, second := r.admit("", deferredWork)
+		_, third := r.admit("", live)
+		assert.Equal(t, []bool{true, false, true}, []bool{first, second, third})
+	})
+}
+
+func TestStreamThatFailsAfterItsAnswerIsNoSuccess(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.repeat(10, "", Failure)
+		time.Sleep(5 * time.Second)
+		for range 2 {
+			pass, _ := r.admit("", live)
+			r.Record(pass.TrialsOnly(), &Call{Result: Success})
+			r.Record(pass, &Call{Result: Failure, Answered: true})
+		}
+		assert.Equal(t, Open, r.State())
+	})
+}
+
+func TestFloodOfFailingKeysIsBoundedAndKeepsTheDeadOnes(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.repeat(10, "dead", Failure)
+		for i := range 3 * MaxKeys {
+			r.call(strconv.Itoa(i), live, Failure)
+		}
+		assert.Len(t, r.keys.byKey, MaxKeys)
+		_, ok := r.admit("dead", live)
+		assert.False(t, ok)
+
+		time.Sleep(forgetAfter + time.Second)
+		r.Tidy(clock.Now())
+		assert.Nil(t, r.keys.byKey)
+	})
+}
+
+func TestKeyLosesItsCircuitOnceItWorksAgain(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.call("good", live, Success)
+		r.call("shaky", live, Failure)
+		r.call("shaky", live, Success)
+		require.Len(t, r.keys.byKey, 1)
+		time.Sleep(11 * time.Second)
+		r.call("shaky", live, Success)
+		assert.Empty(t, r.keys.byKey)
+	})
+}
