@@ -3,6 +3,7 @@ package bulkhead
 import (
 	"time"
 
+	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/histogram"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
@@ -101,6 +102,7 @@ func (b *Bulkhead) Stats() Stats {
 func init() {
 	stats.ReadPast = func(bulkhead any, p *stats.Past) {
 		b := bulkhead.(*Bulkhead)
+		b.advance(clock.Now())
 		b.stats.ReadPast(p)
 		p.ShutDown = b.sem.isShutDown()
 	}

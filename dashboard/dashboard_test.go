@@ -1,11 +1,8 @@
 package dashboard_test
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -17,19 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead"
-	"github.com/bulkhead/bulkhead/bulkheadtest"
 	"github.com/bulkhead/bulkhead/dashboard"
-	"github.com/bulkhead/bulkhead/internal/testenv"
+	"github.com/bulkhead/bulkhead/internal/export/exporttest"
 )
 
-func TestMain(m *testing.M) {
-	slog.SetDefault(slog.New(slog.DiscardHandler))
-	testenv.Main(m)
-}
-
-func named(name string) *bulkhead.Bulkhead {
-	return bulkhead.MustNew(bulkhead.Config{Name: name, Limit: 10, Timeout: bulkhead.NoTimeout})
-}
+func TestMain(m *testing.M) { exporttest.Main(m) }
 
 func request(h http.Handler, method, target, accept string) *httptest.ResponseRecorder {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(method, target, nil)
@@ -63,7 +52,7 @@ func TestTheRequestChoosesTheForm(t *testing.T) {
 		{"DELETE", "/", "", 405, text, "read-only"},
 	} {
 		t.Run(tc.method+" "+tc.target+" "+tc.accept, func(t *testing.T) {
-			w := request(dashboard.Handler(named("kyc")), tc.method, tc.target, tc.accept)
+			w := request(dashboard.Handler(exporttest.Named("kyc")), tc.method, tc.target, tc.accept)
 			assert.Equal(t, tc.status, w.Code)
 			assert.Equal(t, tc.contentType, w.Header().Get("Content-Type"))
 			assert.Contains(t, w.Body.String(), tc.body)
@@ -83,55 +72,58 @@ func TestThePageNeedsNothingFromOutside(t *testing.T) {
 	assert.NotContains(t, w.Header().Get("Content-Security-Policy"), "unsafe")
 }
 
-func TestJSONHasTheStatsAndTheAdvice(t *testing.T) {
+func TestJSONHasEveryFieldOfStatsAndTheAdvice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := bulkhead.MustNew(bulkhead.Config{Name: "kyc", Limit: 6, Ceiling: 50, Timeout: time.Second, MaxWait: time.Second, Critical: true})
-		h, ctx := dashboard.Handler(b), t.Context()
-		gone, cancel := context.WithCancel(ctx)
-		cancel()
-		do := func(n int, ctx context.Context, fn func(context.Context) error) {
-			for range n {
-				_ = b.Do(ctx, fn)
-			}
-		}
-		do(16, ctx, func(context.Context) error { time.Sleep(250 * time.Millisecond); return nil })
-		do(5, ctx, func(context.Context) error { return errors.New("refused") })
-		do(2, ctx, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
-		assert.Panics(t, func() { do(1, ctx, func(context.Context) error { panic("bug") }) })
-		do(7, gone, nil)
-		bulkheadtest.Saturate(t, b)
-		do(2, ctx, nil)
-		bulkheadtest.Trip(t, b)
-		_, _ = bulkhead.Call(ctx, b, nil, bulkhead.Value(0))
+		b := exporttest.Used(t)
+		h := dashboard.Handler(b)
+		time.Sleep(250 * time.Millisecond)
+		assert.Contains(t, request(h, http.MethodGet, "/?format=json", "").Body.String(), `{"started":"`+
+			time.Now().Add(-250*time.Millisecond).Format(time.RFC3339Nano)+`","uptime_seconds":0.25,"now":"`+time.Now().Format(time.RFC3339Nano)+
+			`","bucket_bounds_seconds":[0.0001,0.00025,0.0005,0.001,0.0025,0.005,0.01,0.025,0.05,0.1,0.25,0.5,1,2.5,5,10,25,50,100]`)
 
-		advice := b.Advise()
+		entry, advice := entries(t, h)[0], b.Advise()
+		assert.JSONEq(t, fmt.Sprintf(`{"verdict": %q, "limit": %d, "why": %q}`, advice.Verdict, advice.Limit, advice.Why), string(entry["advice"]))
+		for _, key := range []string{"id", "advice", "status", "recent", "running"} {
+			delete(entry, key)
+		}
+		assert.Len(t, entry, reflect.TypeFor[bulkhead.Stats]().NumField())
+		fromStats, err := json.Marshal(entry)
+		require.NoError(t, err)
 		assert.JSONEq(t, fmt.Sprintf(`{
-			"started": %q, "uptime_seconds": 8,
-			"bucket_bounds_seconds": [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100],
-			"bulkheads": [{
-				"name": "kyc", "timeout_seconds": 1, "ceiling": 50, "critical": true, "dry_run": false,
-				"configured_limit": 6, "limit": 6, "in_flight": 6, "waiting": 0, "circuit": "forced_open",
-				"admitted": 30, "rejected": 3, "canceled": 7,
-				"rejected_by": {"full": 0, "queue_full": 0, "wait_timeout": 2, "circuit_open": 1, "shutdown": 0,
-					"disabled": 0, "reserved": 0, "key_full": 0, "deadline": 0, "backlog_full": 0},
-				"succeeded": 16, "failed": 8, "ignored": 0, "timed_out": 2, "panicked": 1,
-				"fallbacks": 1, "skipped": 0, "abandoned_bodies": 0, "would_reject": 0,
-				"saturated_seconds": 2, "saturation": 0.25,
-				"latency": {"counts": [6,0,0,0,0,0,0,0,0,0,16,0,2,0,0,0,0,0,0,0], "count": 24, "sum_seconds": 6},
-				"wait": {"counts": [0,0,0,0,0,0,0,0,0,0,0,0,2,0,0,0,0,0,0,0], "count": 2, "sum_seconds": 2},
-				"advice": {"verdict": %q, "limit": %d, "why": %q}
-			}]
-		}`, time.Now().Add(-8*time.Second).Format(time.RFC3339), advice.Verdict, advice.Limit, advice.Why),
-			request(h, http.MethodGet, "/?format=json", "").Body.String())
+			"name": "kyc", "timeout_seconds": 120, "ceiling": 50, "critical": true, "dry_run": false,
+			"configured_limit": 8, "limit": 8, "in_flight": 9, "waiting": 1, "circuit": "forced_open",
+			"open_keys": 0, "oldest_seconds": 1.25, "overdue": 0,
+			"admitted": 38, "rejected": 13, "canceled": 7,
+			"rejected_by": {"full": 0, "queue_full": 0, "wait_timeout": 1, "circuit_open": 12, "shutdown": 0,
+				"disabled": 0, "reserved": 0, "key_full": 0, "deadline": 0, "backlog_full": 0},
+			"succeeded": 11, "failed": 12, "ignored": 6, "timed_out": 3, "panicked": 4,
+			"fallbacks": 12, "skipped": 0, "abandoned_bodies": 6, "would_reject": 0,
+			"saturated_seconds": 1.25, "saturation": %v,
+			"latency": {"counts": [15,0,0,0,0,0,0,0,0,0,11,0,0,0,0,0,0,0,0,3], "count": 29, "sum_seconds": 362.75},
+			"wait": {"counts": [0,0,0,0,0,0,0,0,0,0,0,0,1,0,0,0,0,0,0,0], "count": 1, "sum_seconds": 1}
+		}`, b.Stats().Saturation), string(fromStats))
 	})
 }
 
-func TestJSONKeepsUpWithTheFieldsOfStats(t *testing.T) {
-	assert.Len(t, entries(t, dashboard.Handler(named("kyc")))[0], reflect.TypeFor[bulkhead.Stats]().NumField()+1, "and the advice")
+func TestTheHandlerFollowsARegistry(t *testing.T) {
+	var r bulkhead.Registry
+	h := dashboard.HandlerFor(&r)
+	assert.Empty(t, entries(t, h))
+	r.MustNew(exporttest.Plain("mail"))
+	r.MustNew(exporttest.Plain("kyc"))
+	both := entries(t, h)
+	require.Len(t, both, 2)
+
+	r.Remove("kyc")
+	left := entries(t, h)
+	require.Len(t, left, 1)
+	assert.JSONEq(t, `"mail"`, string(left[0]["name"]))
+	assert.Equal(t, both[1]["id"], left[0]["id"], "a link to it still works")
+	assert.PanicsWithValue(t, "dashboard: the registry is nil", func() { dashboard.HandlerFor(nil) })
 }
 
 func TestNoTimeoutIsZeroAndNoBulkheadsIsAnEmptyList(t *testing.T) {
-	assert.Equal(t, "0", string(entries(t, dashboard.Handler(named("kyc")))[0]["timeout_seconds"]))
+	assert.Equal(t, "0", string(entries(t, dashboard.Handler(exporttest.Named("kyc")))[0]["timeout_seconds"]))
 	assert.Contains(t, request(dashboard.Handler(), http.MethodGet, "/?format=json", "").Body.String(), `"bulkheads":[]`)
 }
 
@@ -139,7 +131,7 @@ func TestNamesStayTextAndInOrder(t *testing.T) {
 	names := []string{"z", `</script><script>alert("x")</script>`, "a\\b\n\u2028é", "z"}
 	var all []*bulkhead.Bulkhead
 	for _, name := range names {
-		all = append(all, named(name))
+		all = append(all, exporttest.Named(name))
 	}
 	h := dashboard.Handler(all...)
 	clear(all) // the handler has its own copy
@@ -155,17 +147,17 @@ func TestNamesStayTextAndInOrder(t *testing.T) {
 }
 
 func TestANilBulkheadIsNamedAtOnce(t *testing.T) {
-	assert.PanicsWithValue(t, "dashboard: bulkhead 2 of 2 is nil", func() { dashboard.Handler(named("kyc"), nil) })
+	assert.PanicsWithValue(t, "dashboard: bulkhead 2 of 2 is nil", func() { dashboard.Handler(exporttest.Named("kyc"), nil) })
 }
 
+// Ten times the bulkheads should take at most ten times as long.
 func BenchmarkJSON(b *testing.B) {
-	for _, n := range []int{10, 1000} {
+	for _, n := range []int{10, 100, 1000} {
 		b.Run(fmt.Sprint("bulkheads=", n), func(b *testing.B) {
-			all := make([]*bulkhead.Bulkhead, n)
-			for i := range all {
-				all[i] = named(fmt.Sprint("dependency-", i))
+			all := exporttest.Many(n)
+			for _, one := range all {
 				for range 100 {
-					require.NoError(b, all[i].Do(b.Context(), func(context.Context) error { return nil }))
+					require.NoError(b, one.Do(b.Context(), exporttest.Succeed))
 				}
 			}
 			time.Sleep(time.Second) // any sooner, Advise has no data and takes a short cut

@@ -1,173 +1,107 @@
-// Polls the JSON form and keeps the document in step. Text from the server goes
-// in through textContent alone, so a name is never read as markup.
+// Polls the JSON form and keeps the document in step.
 
 const PERIOD = 1000; // ms between an answer and the next request
 const PATIENCE = 3000; // ms without an answer before the figures count as old
 const GIVE_UP = 15000; // ms before a request is dropped for a new one
-const MOST_LINKS = 12;
+const MOST_HISTORIES = 100; // in one request, which keeps its address under the limits of proxies
+const RANK = { bad: 0, warn: 1, ok: 2, idle: 2 };
 
-const $ = (selector, root = document) => root.querySelector(selector);
-const instantiate = (template) => $(template).content.firstElementChild.cloneNode(true);
-
-// show leaves unchanged text alone, so that it can be selected and copied.
-function show(element, text, level) {
-  if (element.textContent !== text) element.textContent = text;
-  if (level) element.dataset.level = level;
-}
-
-// Each chart plots the field of a point that key names, over a grey area for the
-// field that context names. scale gives the top of the chart for the highest value.
-const CHARTS = [
-  {
-    title: "Time at capacity", key: "saturation", scale: () => 1, format: percent,
-    level: ({ now }) => saturationLevel(now?.saturation),
-    detail: ({ stats }) => `${percent(stats.saturation)} over the last minute`,
-  },
-  {
-    title: "Rejections", key: "rejected", context: "offered", scale: (most) => roundUp(Math.max(most, 1)), format: rate,
-    level: ({ stats, now }) => rejectionLevel(stats, now),
-    detail: ({ now }) => (now ? `of ${rate(now.offered)} offered${now.onlyWouldReject ? ", dry run" : ""}` : ""),
-  },
-  {
-    title: "Mean latency", key: "mean", scale: (most) => roundUp(Math.max(1.25 * most, 0.001)), format: duration,
-    level: ({ stats, status }) => (stats.advice.verdict === "dependency_slow" ? status.level : "ok"),
-    detail: ({ now }) => (!now ? "" : now.mean === undefined ? "no call ended" : `p99 ${now.p99}`),
-  },
-];
-
-function drawChart(element, chart, series) {
-  const { now, points } = series;
-  const value = now?.[chart.key];
-  element.dataset.level = chart.level(series);
-  show($(".value", element), value === undefined ? "–" : chart.format(value));
-  show($(".detail", element), chart.detail(series));
-
-  const end = points.at(-1).at;
-  const minutes = Math.max(Math.ceil((end - points[0].at) / 60), 1);
-  const top = chart.scale(Math.max(...points.map((p) => p[chart.context ?? chart.key] ?? 0)));
-  const x = (p) => (300 - (5 * (end - p.at)) / minutes).toFixed(1);
-  // A run is a stretch of points that all have a value.
-  const runs = (key) => {
-    const all = [[]];
-    for (const p of points) {
-      if (p[key] === undefined) all.push([]);
-      else all.at(-1).push([x(p), (60 - (60 * p[key]) / top).toFixed(1)]);
-    }
-    return all.filter((run) => run.length);
-  };
-  const line = (run) => `M${run[0]}L${run.join(" ")}`;
-  const area = (run) => `${line(run)}V60H${run[0][0]}Z`;
-  const main = runs(chart.key);
-  $(".line", element).setAttribute("d", main.map(line).join(""));
-  $(".area", element).setAttribute("d", main.map(area).join(""));
-  $(".context", element).setAttribute("d", runs(chart.context).map(area).join(""));
-  show($(".top", element), chart.format(top));
-  show($(".from", element), `${minutes} min ago`);
-}
-
-function drawSlots(element, { stats, now }) {
-  const full = stats.in_flight >= stats.limit;
-  element.dataset.level = !full ? "ok" : saturationLevel(now?.saturation ?? stats.saturation) === "bad" ? "bad" : "warn";
-  show($(".value", element), `${whole(stats.in_flight)} / ${whole(stats.limit)}`);
-  show($(".detail", element), stats.limit < stats.configured_limit ? `lowered from ${whole(stats.configured_limit)}` : "");
-  $(".meter", element).style.setProperty("--cells", stats.limit > 0 && stats.limit <= 40 ? stats.limit : 1);
-  $(".meter div", element).style.width = `${100 * Math.min(stats.in_flight / Math.max(stats.limit, 1), 1)}%`;
-  show($(".queue", element), stats.waiting ? `${whole(stats.waiting)} waiting` : "Empty", stats.waiting ? "warn" : "ok");
-  show($(".circuit", element), CIRCUITS[stats.circuit].text, CIRCUITS[stats.circuit].level);
-  show($(".failed", element), now ? percent(now.failedShare) : "–", failureLevel(now));
-}
-
-class Card {
-  series = new Series();
-  element = instantiate("#card");
-  link = document.createElement("a");
-
-  constructor(index) {
-    this.element.id = `bulkhead-${index + 1}`;
-    this.link.href = `#${this.element.id}`;
-    this.charts = CHARTS.map((chart) => {
-      const element = instantiate("#chart");
-      element.classList.add(chart.key);
-      show($("h3", element), chart.title);
-      $(".advice", this.element).before(element);
-      return element;
-    });
-  }
-
-  // Only cards near the screen are drawn in full, which keeps a long page quick.
-  draw() {
-    const { element, series } = this;
-    const { stats, status } = series;
-    element.dataset.level = status.level;
-    show($(".name", element), stats.name);
-    show($(".status", element), status.text);
-    show(this.link, `${stats.name}: ${status.text.toLowerCase()}`, status.level);
-    if (!this.near) return;
-    show($(".settings", element), settingsOf(stats));
-    drawSlots($(".slots", element), series);
-    CHARTS.forEach((chart, i) => drawChart(this.charts[i], chart, series));
-    const verdict = VERDICTS[stats.advice.verdict];
-    show($(".verdict", element), verdict.text, verdict.level === "warn" && status.level === "bad" ? "bad" : verdict.level);
-    show($(".why", element), stats.advice.why);
-    show($(".totals", element), totalsOf(stats));
-  }
-}
-
-let cards = new Map(); // by element, in the order of the report
-let names; // of the cards
-let answeredAt; // the Date of the last answer
+let cards = new Map(); // by id, in the order shown
+let reportedIds; // as one string
+let answeredAt; // the server's time in the last answer
+let wake = () => {}; // ends the pause between two requests
 
 const watcher = new IntersectionObserver((changes) => {
   for (const { target, isIntersecting } of changes) {
-    const card = cards.get(target);
+    const card = cards.get(target.id);
     if (!card) continue;
     card.near = isIntersecting;
-    card.draw();
+    if (card.near) card.draw();
+    if (card.near && !card.stats.history) wake();
   }
 }, { rootMargin: "100% 0px" });
 
-// The cards keep their order, because a page that reshuffles cannot be read.
-// The links at the top lead to those in trouble, worst first.
+// arrange makes wanted the children of parent. An element that is moved loses the
+// focus, so the one that has it stays, and the others move around it.
+function arrange(parent, wanted) {
+  const keep = new Set(wanted);
+  for (const child of [...parent.children]) if (!keep.has(child)) child.remove();
+  const focused = wanted.find((child) => child.contains(document.activeElement));
+  let next = parent.firstElementChild;
+  for (const child of wanted) {
+    if (child === next || child === focused) next = child.nextElementSibling;
+    else parent.insertBefore(child, next);
+  }
+}
+
+// Trouble comes first. The sort starts from the order shown, so a card moves no
+// further than it must, and the page stays readable while a status flickers.
+function updateCards(report) {
+  const ids = report.bulkheads.map((stats) => stats.id).join();
+  if (ids !== reportedIds) {
+    const before = cards;
+    cards = new Map(report.bulkheads.map((stats) => [stats.id, before.get(stats.id) ?? new Card(stats)]));
+    for (const [id, card] of before) if (!cards.has(id)) watcher.unobserve(card.element);
+    for (const card of cards.values()) watcher.observe(card.element);
+    reportedIds = ids;
+  }
+  for (const stats of report.bulkheads) cards.get(stats.id).update(report, stats);
+  cards = new Map([...cards].sort(([, a], [, b]) => RANK[a.stats.status.level] - RANK[b.stats.status.level]));
+  arrange($("main"), [...cards.values()].map((card) => card.element));
+}
+
 function drawSummary() {
-  const at = (level) => [...cards.values()].filter((card) => card.series.status.level === level);
-  const trouble = [...at("bad"), ...at("warn")];
-  let text = cards.size ? `${whole(cards.size)} of ${whole(cards.size)} healthy` : "No bulkheads were passed to the handler";
-  if (trouble.length) text = `${whole(trouble.length)} of ${whole(cards.size)} ${trouble.length === 1 ? "needs" : "need"} attention`;
-  show($("#summary"), text, trouble[0]?.series.status.level ?? (cards.size ? "ok" : "idle"));
+  const at = (...levels) => [...cards.values()].filter((card) => levels.includes(card.stats.status.level));
+  const [trouble, healthy, idle] = [at("bad", "warn"), at("ok"), at("idle")];
+  const text = trouble.length
+    ? `${whole(trouble.length)} of ${whole(cards.size)} ${trouble.length === 1 ? "needs" : "need"} attention`
+    : present([healthy.length && `${whole(healthy.length)} healthy`, idle.length && `${whole(idle.length)} idle`]) || "No bulkheads yet";
+  show($("#summary"), text, (trouble[0] ?? healthy[0])?.stats.status.level ?? "idle");
   document.title = `${text} · Bulkheads`;
 
-  const nav = $("#trouble");
-  const links = trouble.slice(0, MOST_LINKS).map((card) => card.link);
-  if (links.length !== nav.children.length || links.some((link, i) => link !== nav.children[i])) nav.replaceChildren(...links);
+  // The focus goes on to the card when its link is no longer needed.
+  const focused = [...cards.values()].find((card) => card.link === document.activeElement);
+  arrange($("#trouble"), trouble.map((card) => card.link));
+  if (focused && !focused.link.isConnected) focused.element.focus({ preventScroll: true });
 }
+
+// The text stands still while it is selected, so that what is copied is what was read.
+function drawYAML(text) {
+  if (getSelection().type === "Range" && getSelection().containsNode($("#yaml pre"), true)) return;
+  show($("#yaml pre"), text || "# No bulkhead has advice yet.");
+  show($("#yaml button"), "Copy");
+}
+
+// The clipboard's own API is missing on plain HTTP, where this page usually is.
+$("#yaml button").onclick = ({ target }) => {
+  getSelection().selectAllChildren($("#yaml pre"));
+  if (!document.execCommand("copy")) return;
+  getSelection().removeAllRanges();
+  show(target, "Copied");
+};
 
 function showReport(report) {
-  const reported = JSON.stringify(report.bulkheads.map((stats) => stats.name));
-  if (reported !== names) {
-    watcher.disconnect();
-    cards = new Map(report.bulkheads.map((_, i) => new Card(i)).map((card) => [card.element, card]));
-    $("main").replaceChildren(...cards.keys());
-    for (const element of cards.keys()) watcher.observe(element);
-    names = reported;
-  }
-  [...cards.values()].forEach((card, i) => {
-    card.series.add(report, report.bulkheads[i]);
-    card.draw();
-  });
-  drawSummary();
-  answeredAt = new Date();
+  const first = !answeredAt;
+  answeredAt = new Date(report.now);
   document.body.classList.remove("stale");
   $("#offline").hidden = true;
-  show($("#updated"), `Live, ${answeredAt.toLocaleTimeString()}`, "ok");
+  show($("#updated"), `Live, ${clockTime(answeredAt)}`, "ok");
+  updateCards(report);
+  drawSummary();
+  drawYAML(report.advice_yaml);
+  // The browser looked for the card of the address before there was one.
+  if (first && cards.has(location.hash.slice(1))) location.replace(location.href);
 }
 
+// The banner scrolls with the page, so as to cover nothing, and each card says it too.
 function showOutage(cause) {
   document.body.classList.add("stale");
-  const age = answeredAt ? ` The figures below are from ${answeredAt.toLocaleTimeString()}.` : "";
+  const age = answeredAt ? ` The figures below are from ${clockTime(answeredAt)}.` : "";
   $("#offline").hidden = false;
   show($("#offline"), `${cause}.${age} Trying again.`);
   show($("#summary"), "State unknown", "idle");
   show($("#updated"), "Not live", "bad");
+  for (const card of cards.values()) card.showStatus("idle", "Not live", `at ${clockTime(answeredAt)}: ${card.stats.status.text.toLowerCase()}`);
   document.title = "No answer · Bulkheads";
 }
 
@@ -178,8 +112,11 @@ source.username = source.password = source.hash = "";
 $("#json").href = source;
 
 async function fetchReport() {
+  const address = new URL(source);
+  const near = [...cards.values()].filter((card) => card.near);
+  for (const card of near.slice(0, MOST_HISTORIES)) address.searchParams.append("history", card.stats.id);
   const silent = () => Promise.reject(new Error("The server is not answering"));
-  const response = await fetch(source, { signal: AbortSignal.timeout(GIVE_UP) }).catch(silent);
+  const response = await fetch(address, { signal: AbortSignal.timeout(GIVE_UP) }).catch(silent);
   if (!response.ok) throw new Error(`The server answers with status ${response.status}`);
   const text = await response.text().catch(silent);
   try {
@@ -191,7 +128,7 @@ async function fetchReport() {
   throw new Error("The server answers with something other than the figures");
 }
 
-async function poll() {
+for (;;) {
   const watchdog = setTimeout(showOutage, PATIENCE, "The server is not answering");
   try {
     showReport(await fetchReport());
@@ -199,7 +136,5 @@ async function poll() {
     showOutage(error.message);
   }
   clearTimeout(watchdog);
-  setTimeout(poll, PERIOD);
+  await new Promise((resolve) => setTimeout((wake = resolve), PERIOD));
 }
-
-poll();

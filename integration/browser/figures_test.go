@@ -2,7 +2,6 @@ package browser_test
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -13,45 +12,25 @@ import (
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/dashboard"
+	"github.com/bulkhead/bulkhead/internal/export/exporttest"
+	"github.com/bulkhead/bulkhead/internal/testenv"
 )
 
-// incident is 20 calls a second to a dependency that takes 40 ms, and then changes.
-type incident struct {
-	cfg     bulkhead.Config
-	latency time.Duration
-	err     error
-}
-
-// record plays the incidents in virtual time, so that every figure is exact. It
-// returns a dashboard that replays two reports, 5 s apart, from the thick of them.
-func record(t *testing.T, incidents []incident) http.Handler {
+// record plays a story in virtual time, which starts at midnight UTC, so that every
+// figure is exact. It returns a dashboard that replays two reports: one from the
+// end of the story, and from then on one from five seconds later.
+func record(t *testing.T, story func(*testing.T, *bulkhead.Registry)) http.Handler {
 	var reports [2][]byte
 	synctest.Test(t, func(t *testing.T) {
-		var all []*bulkhead.Bulkhead
-		var calls sync.WaitGroup
-		defer calls.Wait()
-		for _, in := range incidents {
-			in.cfg.Timeout = time.Minute
-			b := bulkhead.MustNew(in.cfg)
-			all = append(all, b)
-			for i := range 50 * 20 {
-				latency, err := 40*time.Millisecond, error(nil)
-				if i >= 30*20 {
-					latency, err = in.latency, in.err
-				}
-				calls.Go(func() {
-					time.Sleep(time.Millisecond + time.Duration(i)*50*time.Millisecond)
-					_ = b.Do(t.Context(), func(context.Context) error { time.Sleep(latency); return err })
-				})
-			}
-		}
-		h := dashboard.Handler(all...)
-		time.Sleep(35 * time.Second)
+		var r bulkhead.Registry
+		story(t, &r)
+		h := dashboard.HandlerFor(&r)
 		for i := range reports {
-			time.Sleep(5 * time.Second)
+			synctest.Wait()
 			w := httptest.NewRecorder()
-			h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
+			h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json&history=all", nil))
 			reports[i] = w.Body.Bytes()
+			time.Sleep(5 * time.Second)
 		}
 	})
 
@@ -65,26 +44,76 @@ func record(t *testing.T, incidents []incident) http.Handler {
 	})
 }
 
-func TestFiguresChartsAndAdviceTellTheIncidentsApart(t *testing.T) {
-	page := newTab(t)
-	page.open(record(t, []incident{
-		{bulkhead.Config{Name: "well", Limit: 4}, 40 * time.Millisecond, nil},
-		{bulkhead.Config{Name: "small", Limit: 1, DryRun: true}, 80 * time.Millisecond, nil},
-		{bulkhead.Config{Name: "slow", Limit: 4}, 990 * time.Millisecond, nil},
-		{bulkhead.Config{Name: "broken", Limit: 100}, 40 * time.Millisecond, errors.New("refused")},
+// inBackground runs traffic beside a story, and waits for it when the test ends.
+func inBackground(t *testing.T, traffic func()) {
+	var wg sync.WaitGroup
+	t.Cleanup(wg.Wait)
+	wg.Go(traffic)
+}
+
+func TestAPageOpenedLateTellsTheIncidentsApart(t *testing.T) {
+	page, quick := newTab(t), testenv.Taking(40*time.Millisecond)
+	// Each gets ten calls a second, which change after 17 minutes.
+	page.open(record(t, func(t *testing.T, r *bulkhead.Registry) {
+		for _, in := range []struct {
+			cfg   bulkhead.Config
+			later func(context.Context) error
+		}{
+			{bulkhead.Config{Name: "a well", Limit: 100}, quick},
+			{bulkhead.Config{Name: "b small", Limit: 2, DryRun: true}, nil},
+			{bulkhead.Config{Name: "c slow", Limit: 2}, testenv.Taking(990 * time.Millisecond)},
+			{bulkhead.Config{Name: "d broken", Limit: 100}, func(ctx context.Context) error { _ = quick(ctx); return exporttest.Fail(ctx) }},
+		} {
+			in.cfg.Timeout = time.Minute
+			b := r.MustNew(in.cfg)
+			inBackground(t, func() {
+				time.Sleep(time.Millisecond)
+				exporttest.Send(t, b, 17*600, 100*time.Millisecond, quick)
+				if in.later == nil { // more calls, at the same latency
+					exporttest.Send(t, b, 4*4000, 15*time.Millisecond, quick)
+				} else {
+					exporttest.Send(t, b, 4*600, 100*time.Millisecond, in.later)
+				}
+			})
+		}
+		time.Sleep(20*time.Minute - 5*time.Second)
 	}), "/")
 
-	page.awaitText(".status", "Healthy", "At capacity", "Slow, rejecting 80%", "Failing 100%")
-	page.awaitText("#summary, nav a", "3 of 4 need attention", "small: at capacity", "slow: slow, rejecting 80%", "broken: failing 100%")
-	page.awaitText(".saturation .value", "0%", "80%", "96%", "0%")
-	page.awaitText(".rejected .value", "0/s", "10/s", "16/s", "0/s")
-	page.awaitText(".rejected .detail", "of 20/s offered", "of 20/s offered, dry run", "of 20/s offered", "of 20/s offered")
-	page.awaitText(".mean .value", "40 ms", "80 ms", "990 ms", "40 ms")
-	page.awaitText(".mean .detail", "p99 ≤ 50 ms", "p99 ≤ 100 ms", "p99 ≤ 1 s", "p99 ≤ 50 ms")
-	page.awaitText(".verdict", "The limit is right.", "The limit is too small.", "The dependency is slow.", "No advice yet.")
-	await(page, `document.querySelector("#bulkhead-3 .why").textContent.includes("keep the limit")`, true)
+	page.awaitText("#updated", "Live, 00:20:00")
+	page.awaitText("#summary, nav a", "3 of 4 need attention", "b small at capacity", "c slow slow, rejecting 80%", "d broken failing 100%")
+	page.awaitText(".status", "At capacity", "Slow, rejecting 80%", "Failing 100%", "Healthy")
+	const since = "since 00:17:00 (3 min)"
+	page.awaitText(".since", since, since, since, "")
+	page.awaitText(".saturation .value", "78%", "98%", "0%", "0%")
+	page.awaitText(".rejected .value", "22/s", "8/s", "0/s", "0/s")
+	page.awaitText(".rejected .detail", "of 67/s offered, dry run", "of 10/s offered", "of 10/s offered", "of 10/s offered")
+	page.awaitText(".failed .value", "0%", "0%", "100%", "0%")
+	page.awaitText(".mean .value", "40 ms", "990 ms", "40 ms", "40 ms")
+	page.awaitText(".mean .detail", "mean; p99 ≤ 50 ms", "mean; p99 ≤ 1 s", "mean; p99 ≤ 50 ms", "mean; p99 ≤ 50 ms")
+	page.awaitText(".verdict", "The limit is too small.", "The dependency is slow.", "No advice yet.", "The limit is generous.")
 
-	// Each line stands at its value's share of the scale.
-	page.awaitText("#bulkhead-3 .top", "100%", "20/s", "2 s")
-	await(page, `[...document.querySelectorAll("#bulkhead-3 .line")].map(line => Math.round(60 - line.getBBox().y))`, []int{58, 48, 30})
+	// Each line covers the 15 minutes and stands at its value's share of the scale.
+	const slow = "article:nth-child(2) "
+	page.awaitText(slow+".top", "100%", "10/s", "100%", "2 s")
+	page.awaitText(slow+".mean .times span", "00:10", "00:15", "00:20")
+	await(page, `[...document.querySelectorAll("`+slow+`.line")].map(line => Math.round(60 - line.getBBox().y))`, []int{59, 48, 0, 30})
+	await(page, `document.querySelector("`+slow+`.line").getBBox().width > 295`, true)
+	await(page, `document.querySelector("`+slow+`.onset").getBBox().x`, 240)
+}
+
+func TestStuckCallsAreNamedAndRaiseTheLatency(t *testing.T) {
+	page := newTab(t)
+	page.open(record(t, func(t *testing.T, r *bulkhead.Registry) {
+		b := r.MustNew(bulkhead.Config{Name: "kyc", Limit: 4, PerKey: 4, Timeout: time.Second})
+		for _, priority := range []bulkhead.Priority{bulkhead.Normal, bulkhead.Urgent, bulkhead.Normal} {
+			exporttest.Hold(b.WithPriority(b.WithKey(t.Context(), "a-secret"), priority), t, b)
+			time.Sleep(time.Minute)
+		}
+		exporttest.Send(t, b, 57*60-5, time.Second, testenv.Taking(40*time.Millisecond))
+	}), "/")
+	page.awaitText(".status, .since", "3 calls overdue", "since 00:00:01 (59 min)")
+	page.awaitText(".mean .reading *", "≥ 1 h", "still running; mean 40 ms")
+	page.awaitText(".running :is(.age, .about)",
+		"1 h", "overdue · from 00:00:00", "59 min", "overdue · urgent · from 00:01:00", "58 min", "overdue · from 00:02:00")
+	await(page, `document.querySelector(".mean .line").getBBox().y <= 30 && !document.body.innerText.includes("secret")`, true)
 }

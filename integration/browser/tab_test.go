@@ -3,7 +3,6 @@ package browser_test
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -13,13 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/bulkhead/bulkhead/internal/export/exporttest"
 	"github.com/bulkhead/bulkhead/internal/testenv"
 )
 
-func TestMain(m *testing.M) {
-	slog.SetDefault(slog.New(slog.DiscardHandler))
-	testenv.Main(m)
-}
+func TestMain(m *testing.M) { exporttest.Main(m) }
 
 // tab is the one page of a browser that lasts until its test ends.
 type tab struct {
@@ -32,6 +29,7 @@ func newTab(t *testing.T) tab {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(testenv.Program(t, "chromium")), chromedp.WindowSize(1200, 900), chromedp.DisableGPU,
+		chromedp.Env("TZ=UTC"), chromedp.Flag("disable-background-networking", true),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
@@ -55,6 +53,13 @@ func (p tab) open(h http.Handler, path string) *httptest.Server {
 func (p tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	p.t.Helper()
 	require.NoError(p.t, chromedp.Do(p.ctx, steps...))
+}
+
+// run runs JavaScript statements.
+func (p tab) run(script string) {
+	p.t.Helper()
+	_, err := chromedp.Run(p.ctx, chromedp.Evaluate[bool]("{"+script+"}; true"))
+	require.NoError(p.t, err)
 }
 
 // await waits until a JavaScript expression has the wanted value.

@@ -108,3 +108,22 @@ func AbandonBody(t *testing.T, client *http.Client, url string) {
 	_, err = client.Do(req)
 	require.NoError(t, err)
 }
+
+// Send starts n calls, one in each period, and returns at the end of the last
+// period. Calls that are still running are waited for when the test ends.
+func Send(t *testing.T, b *bulkhead.Bulkhead, n int, period time.Duration, fn func(context.Context) error) {
+	var calls sync.WaitGroup
+	t.Cleanup(calls.Wait)
+	for range n {
+		calls.Go(func() { _ = b.Do(t.Context(), fn) })
+		time.Sleep(period)
+	}
+}
+
+// Hold takes a slot until the test ends.
+func Hold(ctx context.Context, t *testing.T, b *bulkhead.Bulkhead) {
+	t.Helper()
+	p, err := b.Acquire(ctx)
+	require.NoError(t, err)
+	t.Cleanup(func() { p.Release(nil) })
+}
