@@ -76,7 +76,9 @@ groups:
           description: One tenant or host is slow or busy. If it needs more, raise PerKey.
 
       - alert: BulkheadNoQuota
-        expr: sum without (bulkhead_rejection_reason) (rate(bulkhead_rejections_total{bulkhead_name!="", bulkhead_rejection_reason="no_quota"}[2m])) > 0
+        expr: |
+          sum without (bulkhead_rejection_reason) (rate(bulkhead_rejections_total{bulkhead_name!=""}[2m])) > 0
+          and bulkhead_limit == 0 and bulkhead_configured_limit > 0
         for: 3m
         labels:
           severity: warning

@@ -30,6 +30,20 @@ func Example() {
 	// bulkhead.wait.duration kyc 0
 }
 
+func ExampleNewProducerFor() {
+	var registry bulkhead.Registry
+	var exporter printer // an OTLP exporter, in a real program
+
+	reader := metric.NewPeriodicReader(exporter, metric.WithProducer(bulkheadotel.NewProducerFor(&registry)))
+	provider := metric.NewMeterProvider(metric.WithReader(reader))
+
+	registry.MustNew(bulkhead.Config{Name: "kyc", Limit: 10, Timeout: 10 * time.Second})
+	_ = provider.Shutdown(context.Background()) // exports one last time
+	// Output:
+	// bulkhead.call.duration kyc 0
+	// bulkhead.wait.duration kyc 0
+}
+
 // printer is a metric.Exporter that prints the count of each histogram.
 type printer struct{}
 

@@ -19,7 +19,7 @@ type source struct {
 }
 
 func newSource(b *bulkhead.Bulkhead) *source {
-	name := attribute.String(export.NameLabel.OTel, b.Stats().Name)
+	name := attribute.String(export.NameLabel.OTel, b.Name())
 	attributes := map[*export.Label][]attribute.Set{nil: {attribute.NewSet(name)}}
 	for _, label := range export.Labels {
 		for _, value := range label.Values {

@@ -74,7 +74,9 @@ groups:
           description: One tenant or host is slow or busy. If it needs more, raise PerKey.
 
       - alert: BulkheadNoQuota
-        expr: sum without (reason) (rate(bulkhead_rejections_total{bulkhead!="", reason="no_quota"}[2m])) > 0
+        expr: |
+          sum without (reason) (rate(bulkhead_rejections_total{bulkhead!=""}[2m])) > 0
+          and bulkhead_limit == 0 and bulkhead_configured_limit > 0
         for: 3m
         labels:
           severity: warning

@@ -67,7 +67,7 @@ type series struct {
 }
 
 func newSource(b *bulkhead.Bulkhead) *source {
-	s, name := &source{bulkhead: b, created: timestamppb.New(export.Created(b))}, b.Stats().Name
+	s, name := &source{bulkhead: b, created: timestamppb.New(export.Created(b))}, b.Name()
 	byName := prometheus.Labels{export.NameLabel.Prom: name}
 	for i := range export.Scalars {
 		m := &export.Scalars[i]

@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadprom"
@@ -34,4 +35,18 @@ func ExampleNewCollector() {
 	// Output:
 	// bulkhead_admissions_total{bulkhead="kyc"} 1
 	// bulkhead_admissions_total{bulkhead="payments"} 0
+}
+
+func ExampleNewCollectorFor() {
+	var registry bulkhead.Registry
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(bulkheadprom.NewCollectorFor(&registry))
+
+	registry.MustNew(bulkhead.Config{Name: "kyc", Limit: 10, Timeout: 10 * time.Second})
+	fmt.Println(testutil.GatherAndCount(metrics, "bulkhead_limit"))
+	registry.Remove("kyc")
+	fmt.Println(testutil.GatherAndCount(metrics, "bulkhead_limit"))
+	// Output:
+	// 1 <nil>
+	// 0 <nil>
 }

@@ -28,7 +28,7 @@ func CheckNames(bulkheads []*bulkhead.Bulkhead) error {
 	}
 	seen := make(map[string]bool, len(bulkheads))
 	for _, b := range bulkheads {
-		name := b.Stats().Name
+		name := b.Name()
 		if seen[name] {
 			return fmt.Errorf("two bulkheads are named %q", name)
 		}

@@ -93,6 +93,12 @@ var (
 			func(s *snapshot) int { return s.InFlight }),
 		scalar(Amount, "waiting_calls", "waiting_calls", "{call}", "Calls that are waiting for a slot.",
 			func(s *snapshot) int { return s.Waiting }),
+		scalar(Gauge, "oldest_call_age_seconds", "oldest_call_age", Seconds, "How long the oldest running call has held its slot.",
+			func(s *snapshot) float64 { return s.Oldest.Seconds() }),
+		scalar(Amount, "overdue_calls", "overdue_calls", "{call}", "Calls that still hold a slot past their timeout.",
+			func(s *snapshot) int { return s.Overdue }),
+		scalar(Amount, "open_keys", "open_keys", "{key}", "Keys whose own circuit is open.",
+			func(s *snapshot) int { return s.OpenKeys }),
 		split(Amount, "circuit_state", "circuit.state", "{circuit}", "1 for the state that the circuit is in, and 0 for the others.",
 			State, func(s *snapshot, state int) int { return oneIf(int(s.Circuit) == state) }),
 

@@ -151,8 +151,17 @@ tests:
     input_series:
       - { series: 'bulkhead_rejections_total{bulkhead="hooks", reason="key_full"}', values: 0+5x20 }
       - { series: 'bulkhead_rejections_total{bulkhead="burst", reason="key_full"}', values: 0+0x8 900+0x11 }
-      - { series: 'bulkhead_rejections_total{bulkhead="bank", reason="no_quota"}', values: 0+5x20 }
-      - { series: 'bulkhead_rejections_total{bulkhead="starting", reason="no_quota"}', values: 0+0x10 40+0x9 }
+      - { series: 'bulkhead_rejections_total{bulkhead="bank", reason="full"}', values: 0+5x20 }
+      - { series: 'bulkhead_rejections_total{bulkhead="idle", reason="full"}', values: 7+0x20 }
+      - { series: 'bulkhead_rejections_total{bulkhead="off", reason="disabled"}', values: 0+5x20 }
+      - { series: 'bulkhead_limit{bulkhead="hooks"}', values: 9+0x20 }
+      - { series: 'bulkhead_configured_limit{bulkhead="hooks"}', values: 9+0x20 }
+      - { series: 'bulkhead_limit{bulkhead="bank"}', values: 0+0x20 }
+      - { series: 'bulkhead_configured_limit{bulkhead="bank"}', values: 9+0x20 }
+      - { series: 'bulkhead_limit{bulkhead="idle"}', values: 0+0x20 }
+      - { series: 'bulkhead_configured_limit{bulkhead="idle"}', values: 9+0x20 }
+      - { series: 'bulkhead_limit{bulkhead="off"}', values: 0+0x20 }
+      - { series: 'bulkhead_configured_limit{bulkhead="off"}', values: 0+0x20 }
     alert_rule_test:
       - alertname: BulkheadKeyRejections
         eval_time: 12m
