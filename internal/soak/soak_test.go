@@ -52,7 +52,16 @@ func (r *referee) resize(t *testing.T) {
 	r.resizing.Lock()
 	defer r.resizing.Unlock()
 	i := r.begun.Add(1)
-	assert.NoError(t, r.b.SetLimit(limits[int(i)%len(limits)]))
+	limit := limits[int(i)%len(limits)]
+	if i%2 == 0 {
+		assert.NoError(t, r.b.SetLimit(limit))
+	} else {
+		assert.NoError(t, r.b.Update(func(c *bulkhead.Config) {
+			if c.Limit, c.Reserved, c.Critical = limit, limit/4, i%4 == 1; c.PerKey > 0 {
+				c.PerKey, c.Breaker.Window = 1+limit/3, time.Duration(limit)*time.Second
+			}
+		}))
+	}
 	r.settled.Store(i)
 }
 
