@@ -37,6 +37,8 @@ func targets(median func(name, unit string) float64) []target {
 		{"Cost at limit 10,000 over 10", ns("Limit/10000") / ns("Limit/10"), atMost, 1.5},
 		{"Cost with 10,000 waiters over 10", ns("Waiters/10000") / ns("Waiters/10"), atMost, 1.5},
 		{"Cost with 100,000 keys over 10", ns("Keys/100000") / ns("Keys/10"), atMost, 1.5},
+		{"Registry.NewClient over NewClient, 100 hosts", ns("RegistryClient/registry") / ns("RegistryClient/single"), atMost, 1.2},
+		{"Override of 1,000 bulkheads over 100", ns("Override/1000") / ns("Override/100"), atMost, 10},
 		{"Idle bulkhead, bytes", max(median("IdleMemory/10", "bytes"), median("IdleMemory/1000000", "bytes")), atMost, 8192},
 		{"Growth after 10 million calls and keys, bytes", median("Growth", "bytes"), atMost, 8192},
 		{"Size at a million slots, ms", ns("Size/1000000") / 1e6, atMost, 10},

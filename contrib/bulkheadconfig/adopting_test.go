@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -71,6 +72,18 @@ func (s *busyService) answer(_ http.ResponseWriter, r *http.Request) {
 	time.Sleep(45 * time.Millisecond)
 }
 
+type dashboardReport struct {
+	Bulkheads  []struct{ Name string }
+	AdviceYAML string `json:"advice_yaml"`
+}
+
+func readDashboard(t *testing.T, h http.Handler) (report dashboardReport) {
+	page := httptest.NewRecorder()
+	h.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/debug/bulkheads?format=json", nil))
+	require.NoError(t, json.Unmarshal(page.Body.Bytes(), &report))
+	return report
+}
+
 func TestFromASharedPoolToIsolationWithNoRestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, s := captureLog(t), &busyService{t: t}
@@ -87,13 +100,7 @@ func TestFromASharedPoolToIsolationWithNoRestart(t *testing.T) {
 		assert.Empty(t, s.run(70*time.Second))
 
 		// The dashboard lists each host, with advice.
-		page := httptest.NewRecorder()
-		mux.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/debug/bulkheads?format=json", nil))
-		var report struct {
-			Bulkheads  []struct{ Name string }
-			AdviceYAML string `json:"advice_yaml"`
-		}
-		require.NoError(t, json.Unmarshal(page.Body.Bytes(), &report))
+		report := readDashboard(t, mux)
 		assert.Subset(t, report.Bulkheads, []struct{ Name string }{{"outbound/kyc.test"}, {"outbound/pay.test:8443"}})
 
 		// The advice is pasted into the file. Enforced, it costs healthy traffic nothing.
@@ -109,5 +116,25 @@ func TestFromASharedPoolToIsolationWithNoRestart(t *testing.T) {
 		rejected := s.run(20 * time.Second)
 		assert.Greater(t, rejected["kyc.test"], 150)
 		assert.Zero(t, rejected["pay.test:8443"])
+	})
+}
+
+func TestAnyHostNameSurvivesTheTripFromDashboardToFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, r := captureLog(t), registryOf()
+		hosts := []string{"[::1]:80", "${HOME}", "<b>&*!", `a"b\`, "a: {disabled: true} #", "a\nall: {}", "é\u00a0\u2028", strings.Repeat("\x01", 259)}
+		for _, host := range hosts {
+			r.MustNew(declaration("outbound/" + host))
+		}
+		for range 700 {
+			for b := range r.All() {
+				require.NoError(t, b.Go(t.Context(), func(context.Context) error { time.Sleep(45 * time.Millisecond); return nil }))
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		advice := readDashboard(t, dashboard.HandlerFor(r)).AdviceYAML
+		require.Equal(t, len(hosts), strings.Count(advice, "{limit: "))
+		require.NoError(t, bulkheadconfig.Apply(r, []byte(advice)))
+		assert.Empty(t, log.take(), "every name matches")
 	})
 }

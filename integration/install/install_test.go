@@ -27,7 +27,7 @@ var enabled = flag.Bool("install", false, "run the install check, which compiles
 
 // adapters has a statement that uses each.
 var adapters = map[string]string{
-	"bulkheadconfig": `func() bool { return bulkheadconfig.Apply(nil, nil) != nil }()`,
+	"bulkheadconfig": "bulkheadconfig.Watch",
 	"bulkheadprom":   "bulkheadprom.NewCollector(kyc)",
 	"bulkheadotel":   "bulkheadotel.MustNewProducer(kyc)",
 	"bulkheadgrpc":   "bulkheadgrpc.UnaryClientInterceptor(kyc)",
