@@ -193,18 +193,28 @@ func TestMinReplicasToWriteKeepsOutASecondPrimary(t *testing.T) {
 	assert.LessOrEqual(t, peak, faultTotal)
 }
 
-func TestFleetWorksUnderAnACL(t *testing.T) {
-	t.Parallel()
+// manualsACL returns the rules that the manual says are enough.
+func manualsACL(t *testing.T) string {
 	manual, err := os.ReadFile("../../docs/fleet.md")
 	require.NoError(t, err)
 	rules := regexp.MustCompile(`(?m)^~bulkhead:fleet:.*`).Find(manual)
 	require.NotEmpty(t, rules)
+	return string(rules)
+}
+
+// userArgs makes a server know the user "fleet", whose password is "secret".
+func userArgs(rules string) []string {
+	return append([]string{"--user", "fleet", "on", ">secret"}, strings.Fields(rules)...)
+}
+
+func TestFleetWorksUnderAnACL(t *testing.T) {
+	t.Parallel()
 	together(t, map[string]string{
-		"the manual's":      string(rules),
-		"without INFO":      strings.Replace(string(rules), " +info", "", 1),
+		"the manual's":      manualsACL(t),
+		"without INFO":      strings.Replace(manualsACL(t), " +info", "", 1),
 		"nothing dangerous": "~* +@all -@dangerous",
 	}, func(t *testing.T, rules string) {
-		server := redistest.Start(t, append([]string{"--user", "fleet", "on", ">secret"}, strings.Fields(rules)...)...)
+		server := redistest.Start(t, userArgs(rules)...)
 		connect := func() redis.UniversalClient {
 			return redis.NewClient(&redis.Options{Addr: server.Addr, Username: "fleet", Password: "secret"})
 		}

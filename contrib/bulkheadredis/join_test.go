@@ -280,10 +280,11 @@ func TestFleetWorksOnRedisClusterWithAnyName(t *testing.T) {
 	t.Parallel()
 	_, busPort, err := net.SplitHostPort(testenv.FreeAddr(t))
 	require.NoError(t, err)
-	node := redistest.Start(t, "--cluster-enabled", "yes", "--cluster-port", busPort, "--cluster-announce-ip", "127.0.0.1")
+	node := redistest.Start(t, append(userArgs(manualsACL(t)+" +cluster|slots +command"),
+		"--cluster-enabled", "yes", "--cluster-port", busPort, "--cluster-announce-ip", "127.0.0.1")...)
 	require.NoError(t, node.Client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
 	require.Eventually(t, func() bool { return node.Client.Exists(t.Context(), "k").Err() == nil }, time.Minute, 50*time.Millisecond)
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{node.Addr}})
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{node.Addr}, Username: "fleet", Password: "secret"})
 	defer func() { _ = client.Close() }()
 
 	const name = "a {b} \"c\"\r\n%s ']] é*"

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -117,7 +118,7 @@ func TestMeasureRedisLoad(t *testing.T) {
 			cpu = cpuSeconds(t, server.Client) - cpu
 
 			var scripts, micros float64
-			_, err := fmt.Sscanf(server.Client.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%g,usec=%g", &scripts, &micros)
+			_, err := fmt.Sscanf(infoField(t, server.Client, "commandstats", "cmdstat_evalsha"), "calls=%g,usec=%g", &scripts, &micros)
 			require.NoError(t, err)
 			var rejected float64
 			for _, b := range bulkheads {
@@ -132,10 +133,15 @@ func TestMeasureRedisLoad(t *testing.T) {
 	}
 }
 
+func infoField(t *testing.T, client *redis.Client, section, name string) string {
+	_, rest, _ := strings.Cut(client.Info(t.Context(), section).Val(), name+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return value
+}
+
 func cpuSeconds(t *testing.T, client *redis.Client) (sum float64) {
-	info := client.InfoMap(t.Context(), "cpu")
 	for _, field := range []string{"used_cpu_sys", "used_cpu_user"} {
-		seconds, err := strconv.ParseFloat(info.Item("CPU", field), 64)
+		seconds, err := strconv.ParseFloat(infoField(t, client, "cpu", field), 64)
 		require.NoError(t, err)
 		sum += seconds
 	}
