@@ -14,7 +14,8 @@ import (
 
 // changers are the ways to change a running bulkhead's settings.
 var changers = map[string]func(*bulkhead.Registry, func(*bulkhead.Config)) error{
-	"Update": func(r *bulkhead.Registry, change func(*bulkhead.Config)) error { return r.Get("dep").Update(change) },
+	"Update":   func(r *bulkhead.Registry, change func(*bulkhead.Config)) error { return r.Get("dep").Update(change) },
+	"Override": (*bulkhead.Registry).Override,
 }
 
 // joinFrom adds a replica whose bulkhead is in a registry.
