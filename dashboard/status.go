@@ -94,6 +94,9 @@ func statusOf(s *bulkhead.Stats, past *stats.Past, w *windows, slow bool) status
 			worst = status{Level: l, Text: text}
 		}
 	}
+	// Calls go in and none comes out. The history has no latency for those.
+	hung := past.Normal > 0 && w.stuck(s) && w.short.Ended == 0 && w.short.Offered > w.short.Rejected
+	slow = slow || hung
 	ifSlow := func(text string) string {
 		if slow {
 			return "Slow, " + strings.ToLower(text)
@@ -125,8 +128,8 @@ func statusOf(s *bulkhead.Stats, past *stats.Past, w *windows, slow bool) status
 
 	lasted, orEarlier := troubleLength(past)
 	held := overdueFor(s)
-	if slow && held == 0 && w.stuck(s) && w.short.Ended == 0 {
-		held = s.Oldest // the history has no latency for calls that have not ended
+	if hung {
+		held = s.Oldest
 	}
 	if held > lasted {
 		lasted, orEarlier = held, false

@@ -75,11 +75,14 @@ func TestThePictureInTheManual(t *testing.T) {
 		t.Skip("run with -picture ../../docs/dashboard.png to renew it")
 	}
 	page := newTab(t)
-	page.do(chromedp.EmulateViewport(1200, 800, chromedp.EmulateScale(1.5)))
+	page.do(chromedp.EmulateViewport(1200, 1400, chromedp.EmulateScale(1.5)))
 	page.open(record(t, slowKYC), "/")
 	page.awaitText(".name", "kyc", "email", "payments")
 	await(page, `[...document.querySelectorAll(".mean .detail")].every(e => e.textContent.includes("p99"))`, true)
-	png, err := chromedp.Run(page.ctx, chromedp.FullScreenshot(100))
+	height, err := chromedp.Run(page.ctx, chromedp.Evaluate[int64]("document.body.offsetHeight"))
+	require.NoError(t, err)
+	page.do(chromedp.EmulateViewport(1200, height, chromedp.EmulateScale(1.5)))
+	png, err := chromedp.Run(page.ctx, chromedp.CaptureScreenshot())
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(*picture, png, 0o644))
 }

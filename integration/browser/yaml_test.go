@@ -25,7 +25,7 @@ func TestTheAdviceLoadsAsSettingsWhateverTheNames(t *testing.T) {
 		var all []*bulkhead.Bulkhead
 		for _, name := range []string{
 			"outbound/api.example.com:8443", "outbound/[::1]", "x\": {disabled: true}\nall: {disabled: true} #", `a\n\`, "${HOME}", "<<", "*a", "null", "1e3",
-			"é שלום\u202e\u0085\u2028\ufeff\x00\x7f\t\U0001F600\U000E0001", strings.Repeat("a", 1022), strings.Repeat("a", 1023),
+			"é שלום\u202e\u0085\u2028\ufeff\x00\x7f\t\U0001F600\U000E0001", strings.Repeat("a", 1022), strings.Repeat("a", 3000),
 		} {
 			cfg := exporttest.Plain(name)
 			cfg.Limit = 500
