@@ -57,6 +57,9 @@ func (e *latencyEstimate) observe(took time.Duration, cutShort bool, now clock.T
 	e.calls.Store(n)
 }
 
+// latest returns the mean, however few or old the calls behind it.
+func (e *latencyEstimate) latest() time.Duration { return time.Duration(e.mean.Load()) }
+
 // get returns the mean and the deviation, or zeros if too few calls are known.
 func (e *latencyEstimate) get(now clock.Time) (mean, deviation float64) {
 	if !e.ready(now) {

@@ -26,10 +26,14 @@ func PatienceOf(deadline, now clock.Time) Patience {
 }
 
 const (
-	// With one waiter for this many slots, a slot that comes free seldom idles.
-	slotsPerWaiter = 8
-	// A run counts as quick or slow at this many deviations from the mean.
-	quickRun, slowRun = -1, 2
+	// A call needs time for a run this many deviations from the mean: a quick one
+	// if the slot would otherwise idle, and a slower one the likelier it is that a
+	// call with more time can have the slot. At its turn it has waited already, so
+	// it is asked for less than on arrival.
+	quickRun, slowRunAtTurn, slowRunOnArrival = -1, 1, 2
+	// Another call is all but sure to want the slot if this many wait, or are
+	// expected to come meanwhile.
+	rivalsWaiting, rivalsExpected = 2, 3
 )
 
 // forecast predicts whether a call can wait for a slot and still finish in time.
@@ -38,6 +42,9 @@ type forecast struct {
 	// A call is expected to take as long as its key's did. Until those are known,
 	// it is judged by the others with the same class and patience and no known key.
 	strangers [Background - Normal + 1][numPatiences]latencyEstimate
+
+	gaps        latencyEstimate // between the calls that find no slot
+	lastArrival clock.Time
 }
 
 // wait describes what a newcomer would wait behind.
@@ -73,16 +80,33 @@ func (f *forecast) estimateFor(c Class, k *Key, p Patience, now clock.Time) *lat
 	return &f.all
 }
 
-// shortest returns the least that a call is likely to take, or 0 if unknown.
-func (f *forecast) shortest(c Class, k *Key, p Patience, now clock.Time) time.Duration {
-	mean, deviation := f.estimateFor(c, k, p, now).get(now)
-	return duration(mean + quickRun*deviation)
+// arrived notes a call that found no slot, and would wait.
+func (f *forecast) arrived(now clock.Time) {
+	if gap := now.Sub(f.lastArrival).Abs(); gap < estimateLife {
+		f.gaps.observe(gap, false, now)
+	}
+	f.lastArrival = now
 }
 
-// finishIn returns how long a call needs to wait and then run. What is not known counts as 0.
-func (f *forecast) finishIn(w wait, c Class, k *Key, p Patience, now clock.Time) time.Duration {
+// usualCall returns how long a call of key k takes, or any call if k is nil or new.
+func (f *forecast) usualCall(k *Key) time.Duration {
+	if k != nil && k.estimate.latest() > 0 {
+		return k.estimate.latest()
+	}
+	return f.all.latest()
+}
+
+// hasTime reports whether a waiter can still finish, if it has a slot now.
+func (f *forecast) hasTime(w *Waiter, behind int, now clock.Time) bool {
+	e := f.estimateFor(w.class, w.key, PatienceOf(w.deadline, w.arrived), now)
+	return now.Add(runTime(e, slowRunAtTurn, float64(behind)/rivalsWaiting, now)) <= w.deadline
+}
+
+// canWait reports whether a newcomer can wait and then finish by its deadline.
+// What is not known is taken to need no time.
+func (f *forecast) canWait(w wait, c Class, k *Key, deadline, now clock.Time) bool {
 	if w.slots == 0 {
-		return 0
+		return true
 	}
 	holders := &f.all
 	if w.ownSlots {
@@ -92,12 +116,16 @@ func (f *forecast) finishIn(w wait, c Class, k *Key, p Patience, now clock.Time)
 	step := held / float64(w.slots) // between two slots coming free
 	waiting := float64(w.ahead)*step + max(step-float64(max(w.sinceMove, 0)), 0)
 
-	// At the head of the line a call gets the benefit of the doubt. Behind enough
-	// others to keep every slot busy, refusing it idles nothing, so it must have
-	// time for a slow run too.
-	spare := min(float64(w.ahead)/(1+float64(w.slots)/slotsPerWaiter), 1)
-	mean, deviation := f.estimateFor(c, k, p, now).get(now)
-	return duration(waiting + mean + (quickRun+spare*(slowRun-quickRun))*deviation)
+	rivals := 0.0
+	if f.gaps.ready(now) {
+		rivals = waiting / float64(max(f.gaps.latest(), 1))
+	}
+	running := runTime(f.estimateFor(c, k, PatienceOf(deadline, now), now), slowRunOnArrival, rivals/rivalsExpected, now)
+	return now.Add(duration(waiting+float64(running))) <= deadline
 }
 
-func duration(ns float64) time.Duration { return time.Duration(min(max(ns, 0), 1<<62)) }
+// runTime returns the time to allow for a run: from a quick one, with no rivalry, to a slow one at 1.
+func runTime(e *latencyEstimate, slowRun, rivalry float64, now clock.Time) time.Duration {
+	mean, deviation := e.get(now)
+	return duration(mean + (quickRun+min(rivalry, 1)*(slowRun-quickRun))*deviation)
+}

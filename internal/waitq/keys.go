@@ -2,65 +2,28 @@ package waitq
 
 import (
 	"hash/maphash"
-	"math"
-	"math/bits"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 )
 
 const (
-	// usageSpan is about how long a key's past use counts against it. It outlasts
-	// the gaps between the calls to a rarely used host.
-	usageSpan = 30 * time.Second
-	// usageUnit is the use, in slots, below which keys hardly differ.
-	usageUnit = 0.25
-	// A key counts as using at least this part of the slots that it holds beyond
-	// its first, so that a flood shows before the average has caught up.
-	burstWeight = 0.25
-
-	// Idle keys are remembered in proportion to the limit, because the keys that
-	// can fill a pool are at most some dozens for each slot.
+	// Idle keys are remembered in proportion to the limit: it takes no more than
+	// some dozens of keys for each slot to fill a pool with use that stands out.
 	idleKeysPerSlot = 32
 	maxIdleKeys     = 4096
 	maxSpared       = 2 // the most keys that one newcomer passes over, looking for one to forget
 )
 
-// level is a key's use of the pool on a coarse scale: two levels up is twice the
-// use. Keys are only ever compared by level, so no choice has to look at each key.
-type level int
-
-const numLevels = 48 // enough for millions of slots
-
-func levelOf(slots float64) level {
-	x := 1 + slots/usageUnit
-	return level(min(bits.Len64(uint64(x*x)), numLevels) - 1)
-}
-
-// fade returns the weight that is left of something after the time from then to
-// now. A clock that went backwards counts as time that passed.
-func fade(then, now clock.Time, span time.Duration) float64 {
-	return math.Exp(-float64(now.Sub(then).Abs()) / float64(span))
-}
-
 // Key is what a queue knows about one key. A call without a key has a nil Key.
 type Key struct {
+	usage
 	id       uint64
-	held     int
-	usage    float64 // the slots held, averaged over usageSpan
-	updated  clock.Time
-	level    level
+	lastCall clock.Time
+	called   bool // it counts as active, for less and less since lastCall
 	estimate latencyEstimate
 	lanes    *[numClasses]lane // nil until one of its calls waits
 	idle     link[Key]
-}
-
-// update brings the key's use up to now, from when it holds the given slots.
-func (k *Key) update(held int, now clock.Time) {
-	was := float64(k.held)
-	k.usage = was + (k.usage-was)*fade(k.updated, now, usageSpan)
-	k.held, k.updated = held, now
-	k.level = levelOf(max(k.usage, burstWeight*float64(held-1)))
 }
 
 // lane returns the key's waiters of class c.
@@ -96,19 +59,28 @@ func (k *Key) inUse() bool {
 type keyTable struct {
 	byID map[uint64]*Key
 	idle list[Key] // longest idle first
-
 	// unkeyed stands for the calls without a key. They wait in turn with the keys
 	// and have a level, but have no cap and never leave slots free.
 	unkeyed Key
 
+	limit    int // the slots in the pool
+	pace     pace
 	heldFrom [numLevels]int32 // the slots that the keys of each level and above hold
+	active   float64          // about how many keys have called lately
+	lastCall clock.Time
 }
 
 var nameSeed = maphash.MakeSeed()
 
-// get returns the key of that name, which is good until the next get unless it
-// is put to use. A key that is new takes the place of an idle one if need be.
-func (t *keyTable) get(name string, limit int, now clock.Time) *Key {
+func (t *keyTable) setLimit(slots int) { t.limit = slots }
+
+func (t *keyTable) setUsualCall(d time.Duration) { t.pace.usualCall = d }
+
+// span returns about how long use is remembered.
+func (t *keyTable) span() time.Duration { return t.pace.span() }
+
+// get returns the key of that name. A new one may take the place of an idle one.
+func (t *keyTable) get(name string, now clock.Time) *Key {
 	if name == "" {
 		return &t.unkeyed
 	}
@@ -117,17 +89,25 @@ func (t *keyTable) get(name string, limit int, now clock.Time) *Key {
 	if k != nil {
 		return k
 	}
-	if t.idle.len < min(idleKeysPerSlot*max(limit, 1), maxIdleKeys) {
+	if t.byID == nil {
+		t.byID, t.pace.began = make(map[uint64]*Key), now
+	}
+	if t.idle.len < min(idleKeysPerSlot*max(t.limit, 1), maxIdleKeys) {
 		k = new(Key)
 	} else {
 		k = t.forgetOne(now)
 	}
-	if t.byID == nil {
-		t.byID = make(map[uint64]*Key)
-	}
-	*k = Key{id: id, updated: now, lanes: k.lanes, idle: link[Key]{value: k}}
+	*k = Key{usage: usage{updated: now}, id: id, lanes: k.lanes, idle: link[Key]{value: k}}
 	t.byID[id] = k
 	t.idle.pushBack(&k.idle)
+	return k
+}
+
+// named returns k, or nil if k stands for the calls without a key.
+func (t *keyTable) named(k *Key) *Key {
+	if k == &t.unkeyed {
+		return nil
+	}
 	return k
 }
 
@@ -137,24 +117,23 @@ func (t *keyTable) forgetOne(now clock.Time) *Key {
 	for spared := 0; ; spared++ {
 		k := t.idle.first()
 		k.idle.remove()
-		if k.level > 0 && spared < maxSpared {
-			k.update(0, now)
-			t.idle.pushBack(&k.idle)
-			continue
+		if k.level == 0 || spared == maxSpared {
+			delete(t.byID, k.id)
+			return k
 		}
-		delete(t.byID, k.id)
-		return k
+		k.set(0, t.pace, now)
+		t.idle.pushBack(&k.idle)
 	}
 }
 
 // update notes that k holds the given slots from now on, or that its waiters changed.
 func (t *keyTable) update(k *Key, held int, now clock.Time) {
 	if k == &t.unkeyed {
-		k.update(held, now)
+		k.set(held, t.pace, now)
 		return
 	}
 	t.count(k, -k.held)
-	k.update(held, now)
+	k.set(held, t.pace, now)
 	t.count(k, held)
 	if k.idle.remove(); k.inUse() {
 		return
@@ -166,19 +145,43 @@ func (t *keyTable) update(k *Key, held int, now clock.Time) {
 }
 
 func (t *keyTable) count(k *Key, slots int) {
-	for l := range k.level + 1 {
+	for l := level(0); l <= k.level && slots != 0; l++ {
 		t.heldFrom[l] += int32(slots)
 	}
+}
+
+// setActive counts k in full among the active keys, or not at all.
+func (t *keyTable) setActive(k *Key, active bool, now clock.Time) {
+	span := t.span()
+	t.active *= fade(t.lastCall, now, span)
+	if k.called {
+		t.active = max(t.active-fade(k.lastCall, now, span), 0)
+	}
+	if active {
+		t.active++
+	}
+	t.lastCall, k.lastCall, k.called = now, now, active
+}
+
+// withinShare reports whether k uses no more than each active key could.
+func (t *keyTable) withinShare(k *Key) bool {
+	share := float64(t.limit) / max(t.active, 1)
+	return k.level <= levelOf(share) && float64(k.held) < share
 }
 
 // held returns the slots that all keys hold together.
 func (t *keyTable) held() int { return int(t.heldFrom[0]) }
 
-// split returns the slots held by all calls under a level, and by keys from that level up.
-func (t *keyTable) split(at level) (under, over int) {
-	over = int(t.heldFrom[at])
-	if under = t.held() - over; t.unkeyed.level < at {
-		under += t.unkeyed.held
+// heldUnder returns the slots of all calls, with or without a key, under a level.
+func (t *keyTable) heldUnder(at level) int {
+	slots := int(t.heldFrom[0] - t.heldFrom[at])
+	if t.unkeyed.level < at {
+		slots += t.unkeyed.held
 	}
-	return under, over
+	return slots
+}
+
+// holdMore reports whether the keys from a level up hold more than a part of the pool.
+func (t *keyTable) holdMore(from level, part float64) bool {
+	return float64(t.heldFrom[from]) > part*float64(t.limit)
 }

@@ -11,6 +11,7 @@ type Claim struct {
 	Class   Class
 	Key     string        // empty if the call has no key
 	MaxWait time.Duration // zero means that it does not wait
+	Nested  bool          // it brings its key to a slot that was taken without one
 }
 
 // Waiter is a call that waits for a slot.

@@ -56,6 +56,7 @@ type Queue struct {
 
 // SetRules changes the rules. Calls that wait or hold a slot carry on.
 func (q *Queue) SetRules(r Rules) {
+	q.keys.setLimit(r.Limit)
 	recheck := r.PerKey != q.rules.PerKey
 	if q.rules = r; !recheck {
 		return
@@ -80,9 +81,15 @@ func (q *Queue) Sharing() bool { return q.keys.held() > 0 }
 // the waiters first. If the call will not wait, a refusal gives its key a claim
 // on the slots that come free.
 func (q *Queue) Check(c *Claim, free int, now clock.Time) Refusal {
-	k := q.keys.get(c.Key, q.rules.Limit, now)
-	if q.rules.PerKey > 0 && k.waiting(c.Class) == 0 { // or it could pass its own waiters
-		q.update(k, k.held, now)
+	k := q.keys.get(c.Key, now)
+	if q.rules.PerKey > 0 {
+		q.keys.setActive(k, true, now)
+		if c.Nested { // so the calls without a key are not a party of their own
+			q.keys.setActive(&q.keys.unkeyed, false, now)
+		}
+		if k.waiting(c.Class) == 0 { // or it could pass its own waiters
+			q.update(k, k.held, now)
+		}
 	}
 	refusal := q.mayTake(c.Class, k, free, now)
 	if c.MaxWait == 0 && (refusal == Full || refusal == GiveWay) {
@@ -93,9 +100,9 @@ func (q *Queue) Check(c *Claim, free int, now clock.Time) Refusal {
 
 // Hold notes that a newcomer took a slot. It must pass the result to Release.
 func (q *Queue) Hold(key string, now clock.Time) *Key {
-	k := q.keys.get(key, q.rules.Limit, now)
+	k := q.keys.get(key, now)
 	q.hold(k, now)
-	return q.named(k)
+	return q.keys.named(k)
 }
 
 // Release notes that a call gave its slot back.
@@ -107,15 +114,16 @@ func (q *Queue) Release(k *Key, now clock.Time) {
 
 // Join puts a call in the queue, or says why it should not wait.
 func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
-	k := q.keys.get(c.Key, q.rules.Limit, now)
+	k := q.keys.get(c.Key, now)
 	if q.lines[c.Class] == nil {
 		q.lines[c.Class] = new(line)
 	}
 	if c.Class == Urgent || c.Class == Deferred {
 		deadline = clock.Never // never shed on a guess
 	}
-	if deadline != clock.Never && now.Add(q.timeToFinish(c.Class, k, PatienceOf(deadline, now), now)) > deadline {
-		q.ranOutOfTime(c.Class, k, now, deadline, now)
+	q.forecast.arrived(now)
+	if deadline != clock.Never && !q.forecast.canWait(q.waitFor(c.Class, k, now), c.Class, q.keys.named(k), deadline, now) {
+		q.ranOutOfTime(c.Class, k, now, deadline)
 		q.refused(c.Class, k, now)
 		return nil, TooLate
 	}
@@ -126,7 +134,7 @@ func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
 	q.arrivals++
 	q.waiting[c.Class]++
 	w := &Waiter{
-		class: c.Class, key: q.named(k), lane: k.lane(c.Class),
+		class: c.Class, key: q.keys.named(k), lane: k.lane(c.Class),
 		arrival: q.arrivals, arrived: now, deadline: deadline, done: make(chan struct{}),
 	}
 	w.link.value = w
@@ -141,14 +149,14 @@ func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
 // Next chooses the waiter that should have one of the free slots, or nil if none
 // should. The waiter stays in the queue until Grant.
 func (q *Queue) Next(free int, now clock.Time) *Waiter {
-	q.countUnkeyed(free, now)
+	q.measure(free, now)
 	for c := range numClasses {
 		for free > 0 && q.waiting[c] > 0 {
 			w := q.firstOf(c, free, now)
 			if w == nil {
 				break
 			}
-			if w.deadline == clock.Never || now.Add(q.forecast.shortest(c, w.key, PatienceOf(w.deadline, w.arrived), now)) <= w.deadline {
+			if w.deadline == clock.Never || q.forecast.hasTime(w, q.lines[c].readyUnder(numLevels)-1, now) {
 				return w
 			}
 			q.Dismiss(w, TooLate, now) // the slot would be wasted on it
@@ -179,7 +187,7 @@ func (q *Queue) Dismiss(w *Waiter, why Refusal, now clock.Time) {
 	q.waiting[w.class]--
 	q.update(k, k.held, now)
 	if why == TooLate || why == GaveUp && now >= w.deadline {
-		q.ranOutOfTime(w.class, k, w.arrived, w.deadline, now)
+		q.ranOutOfTime(w.class, k, w.arrived, w.deadline)
 	}
 	if why == TooLate || why == GaveUp || why == QueueFull {
 		q.refused(w.class, k, now)
@@ -226,19 +234,19 @@ func (q *Queue) mayTake(c Class, k *Key, free int, now clock.Time) Refusal {
 		return Full
 	case free <= c.keepFree(q.rules.Reserved, q.rules.Limit):
 		return Reserved
-	case q.named(k) == nil || q.rules.PerKey == 0:
+	case q.keys.named(k) == nil || q.rules.PerKey == 0:
 		return None
 	}
 	for to := Normal; to <= min(c, Background); to++ {
-		if free <= to.keepFree(q.rules.Reserved, q.rules.Limit)+q.rooms[to-Normal].keepFree(k.level, &q.keys, q.rules.Limit, now) {
+		if free <= to.keepFree(q.rules.Reserved, q.rules.Limit)+q.rooms[to-Normal].keepFree(k, &q.keys, now) {
 			return GiveWay
 		}
 	}
 	return None
 }
 
-// timeToFinish predicts how long a newcomer would take to wait and then run.
-func (q *Queue) timeToFinish(c Class, k *Key, p Patience, now clock.Time) time.Duration {
+// waitFor returns what a newcomer would wait behind.
+func (q *Queue) waitFor(c Class, k *Key, now clock.Time) wait {
 	w := wait{ahead: q.lines[c].ahead(k.lane(c)), slots: q.rules.Limit, sinceMove: now.Sub(q.lastMove)}
 	for _, higher := range q.lines[:c] {
 		if higher != nil {
@@ -248,7 +256,7 @@ func (q *Queue) timeToFinish(c Class, k *Key, p Patience, now clock.Time) time.D
 	if q.capped(k) {
 		w.ahead, w.slots, w.ownSlots = k.waiting(c), q.rules.PerKey, true
 	}
-	return q.forecast.finishIn(w, c, q.named(k), p, now)
+	return w
 }
 
 // findPlace reports whether a newcomer has a place in the queue. It may take
@@ -256,7 +264,7 @@ func (q *Queue) timeToFinish(c Class, k *Key, p Patience, now clock.Time) time.D
 func (q *Queue) findPlace(c Class, k *Key, now clock.Time) bool {
 	places, l := q.rules.Places, q.lines[c]
 	if c == Normal {
-		places = q.crowding.places(places, now)
+		places = q.crowding.places(places, q.keys.span(), now)
 	}
 	var victim *Waiter
 	switch {
@@ -286,44 +294,37 @@ func (q *Queue) noPlace(k *Key) Refusal {
 // refused gives a key that got no slot a claim on the next ones, unless it has all that it may.
 func (q *Queue) refused(c Class, k *Key, now clock.Time) {
 	if q.rules.PerKey > 0 && c != Deferred && !q.capped(k) {
-		q.rooms[max(c, Normal)-Normal].refused(k.level, &q.keys, q.rules.Limit, now)
+		q.rooms[max(c, Normal)-Normal].refused(k, q.forecast.usualCall(q.keys.named(k)), &q.keys, now)
 	}
 }
 
 // ranOutOfTime notes a call whose deadline was too near for it to wait its turn.
-func (q *Queue) ranOutOfTime(c Class, k *Key, arrived, deadline, now clock.Time) {
-	if c == Normal && !q.capped(k) && q.lines[c].readyUnder(k.level+1) > 0 {
-		q.crowding.lost(arrived, deadline, q.rules.Places, now)
+func (q *Queue) ranOutOfTime(c Class, k *Key, arrived, deadline clock.Time) {
+	if c == Normal && !q.capped(k) {
+		q.crowding.lost(arrived, deadline, q.rules.Places)
 	}
 }
 
 func (q *Queue) capped(k *Key) bool {
-	return q.rules.PerKey > 0 && k.held >= q.rules.PerKey && q.named(k) != nil
-}
-
-// named returns k, or nil if k stands for the calls without a key.
-func (q *Queue) named(k *Key) *Key {
-	if k == &q.keys.unkeyed {
-		return nil
-	}
-	return k
+	return q.rules.PerKey > 0 && k.held >= q.rules.PerKey && q.keys.named(k) != nil
 }
 
 func (q *Queue) hold(k *Key, now clock.Time) {
-	if q.lastMove = now; q.named(k) != nil {
+	if q.lastMove = now; q.keys.named(k) != nil {
 		q.update(k, k.held+1, now)
 	}
 	for i := range q.rooms {
-		q.rooms[i].admitted(k.level, &q.keys)
+		q.rooms[i].admitted(k, &q.keys)
 	}
 }
 
-// countUnkeyed works out what the calls without a key hold, since most of them
-// come and go unseen. One slot is let off: its call may be about to take a key.
-func (q *Queue) countUnkeyed(free int, now clock.Time) {
+// measure catches up with the calls that came and went without the lock. Of the
+// slots without a key, one is let off: its call may be about to take a key.
+func (q *Queue) measure(free int, now clock.Time) {
 	if q.rules.PerKey == 0 {
 		return
 	}
+	q.keys.setUsualCall(q.forecast.usualCall(nil))
 	if held := max(q.rules.Limit-free-q.keys.held()-1, 0); held != q.keys.unkeyed.held {
 		q.update(&q.keys.unkeyed, held, now)
 	}

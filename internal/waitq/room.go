@@ -18,82 +18,76 @@ const (
 	callsPerRefusal = 400
 	// Lighter keys get no more room than their recent peak, times this, plus one.
 	peakMargin = 1.25
-	// peakSpan is about how long a peak is remembered. The room goes with it.
-	peakSpan = time.Minute
+	// A peak is remembered for this long at least, to bridge the gaps between bursts.
+	minPeakSpan = time.Minute
 	// Heavier keys give way only while they hold over this part of the pool. Below
 	// that they are not why slots are short, and so they are never starved either.
-	heavyShare = 1.0 / 8
+	heavyPart = 1.0 / 8
 )
 
 // room keeps slots free for keys that were refused. A call that does not wait
 // cannot be put ahead of others, so heavier keys must leave it a slot instead.
 // Nothing is kept free until a key is refused while heavier ones hold the slots.
 type room struct {
-	debts   *[numLevels]debt // by the lowest level that gives way; nil until the first
-	owing   uint64           // a bit for each debt that stands
-	updated clock.Time
+	debts *[numLevels]debt // by the lowest level that gives way; nil until the first
+	owing uint64           // a bit for each debt that stands
+	faded clock.Time
 }
 
 // debt is what the keys from one level up owe to those under it.
 type debt struct {
-	slots float64
-	peak  float64 // the most slots that the lighter keys lately held at once
+	slots       float64
+	peak        float64 // the most slots that the lighter keys lately wanted at once
+	missing     float64 // their refused calls that would still be running, as of lastRefusal
+	lastRefusal clock.Time
 }
 
-// refused notes that a key of level l got no slot.
-func (r *room) refused(l level, keys *keyTable, limit int, now clock.Time) {
-	at := l + levelGap
-	if at >= numLevels {
-		return
-	}
-	under, over := keys.split(at)
-	if float64(over) <= heavyShare*float64(limit) {
+// refused notes that k got no slot for a call that would have taken so long.
+func (r *room) refused(k *Key, takes time.Duration, keys *keyTable, now clock.Time) {
+	at := k.level + levelGap
+	if at >= numLevels || !keys.holdMore(at, heavyPart) {
 		return
 	}
 	if r.debts == nil {
 		r.debts = new([numLevels]debt)
 	}
-	r.forget(now)
-	d := &r.debts[at]
-	d.slots, d.peak = d.slots+1, max(d.peak, float64(under+1))
+	r.forget(keys, now)
 	r.owing |= 1 << at
+	d := &r.debts[at]
+	d.missing = d.missing*fade(d.lastRefusal, now, takes) + 1
+	d.slots, d.peak, d.lastRefusal = d.slots+1, max(d.peak, float64(keys.heldUnder(at))+d.missing), now
 }
 
-// admitted notes that a key of level l took a slot.
-func (r *room) admitted(l level, keys *keyTable) {
-	for at, d := range r.standing(l+1, numLevels-1) {
-		under, _ := keys.split(at)
-		d.slots, d.peak = d.slots-1.0/callsPerRefusal, max(d.peak, float64(under))
+// admitted notes that k took a slot.
+func (r *room) admitted(k *Key, keys *keyTable) {
+	for at, d := range r.standing(k.level+1, numLevels) {
+		d.slots, d.peak = d.slots-1.0/callsPerRefusal, max(d.peak, float64(keys.heldUnder(at)))
 		if d.slots <= 0 {
 			r.cancel(at)
 		}
 	}
 }
 
-// keepFree returns how many slots a key of level l must leave to lighter ones.
-func (r *room) keepFree(l level, keys *keyTable, limit int, now clock.Time) (slots int) {
-	if r.owing == 0 {
+// keepFree returns how many slots k must leave to lighter keys.
+func (r *room) keepFree(k *Key, keys *keyTable, now clock.Time) (slots int) {
+	if r.owing == 0 || keys.withinShare(k) {
 		return 0
 	}
-	r.forget(now)
+	r.forget(keys, now)
 	owed := 0.0
-	for at, d := range r.standing(0, l) {
-		owed += d.slots
-		if under, over := keys.split(at); float64(over) > heavyShare*float64(limit) {
-			slots = max(slots, min(int(math.Ceil(owed)), int(peakMargin*d.peak)+1-under))
+	for at, d := range r.standing(0, k.level) {
+		if owed += d.slots; keys.holdMore(at, heavyPart) {
+			slots = max(slots, min(int(math.Ceil(owed)), int(peakMargin*d.peak)+1-keys.heldUnder(at)))
 		}
 	}
 	return slots
 }
 
 // forget lets the peaks fade, and cancels the debts to keys that have gone away.
-func (r *room) forget(now clock.Time) {
-	if now.Sub(r.updated).Abs() < time.Second {
-		return
-	}
-	left := fade(r.updated, now, peakSpan)
-	r.updated = now
-	for at, d := range r.standing(0, numLevels-1) {
+func (r *room) forget(keys *keyTable, now clock.Time) {
+	left := fade(r.faded, now, max(keys.span(), minPeakSpan))
+	r.faded = now
+	for at, d := range r.standing(0, numLevels) {
 		if d.peak *= left; d.peak < usageUnit {
 			r.cancel(at)
 		}
