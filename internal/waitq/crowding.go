@@ -1,17 +1,20 @@
 package waitq
 
 import (
+	"math"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 )
 
 const (
-	// Each call that is crowded out closes this part of the places that are open,
-	// and it takes callsPerCut newcomers to open them again. So about one call in
-	// that many is crowded out.
-	crowdingCut = 0.3
-	callsPerCut = 200
+	// Each call that is crowded out leaves this part of the open places open, and
+	// it takes callsPerCut newcomers to open the others again. So about one call
+	// in that many is crowded out.
+	crowdingCut = 0.7
+	callsPerCut = 1000
+	// A call is hurried if the one before it has this many times as long left.
+	hurryFactor = 1.25
 	// All places open again once no call has had to wait for this long, at least.
 	minCalmSpan = time.Minute
 )
@@ -26,22 +29,31 @@ type crowding struct {
 	lastDeadline clock.Time // of the last call to join
 }
 
+// arrived notes a newcomer, when a slot comes free every step. It returns the
+// harm that the queue will have done if the call runs out of time in it.
+//
+// Among equals there is none: somebody has to be last. For a hurried call it is
+// the chance that failing fast would have found it a slot, so none in a burst.
+func (c *crowding) arrived(deadline, now clock.Time, step, span time.Duration) (harm float64) {
+	gap := now.Sub(c.lastNewcomer).Abs()
+	if c.lastNewcomer = now; gap > max(span, minCalmSpan) {
+		c.closed, c.lastDeadline = 0, now
+	}
+	c.closed = max(1-(1-c.closed)*(1+(1-crowdingCut)/callsPerCut), 0)
+	if deadline == clock.Never || c.lastDeadline <= now.Add(duration(hurryFactor*float64(deadline.Sub(now)))) {
+		return 0
+	}
+	return min(float64(gap)/float64(max(step, 1)), 1)
+}
+
 func (c *crowding) joined(deadline clock.Time) { c.lastDeadline = deadline }
 
-// lost notes a call that had no time to wait. It was crowded out only if the last
-// call to join has far more time: among equals, somebody has to be last.
-func (c *crowding) lost(arrived, deadline clock.Time, places int) {
-	if c.lastDeadline > deadline.Add(deadline.Sub(arrived)) {
-		c.closed = 1 - max(1-c.closed, 1/float64(places))*(1-crowdingCut) // at most to just under one place
+// lost notes a call that ran out of time. At most, it closes the last place.
+func (c *crowding) lost(harm float64, places int) {
+	if harm > 0 {
+		c.closed = 1 - max((1-c.closed)*math.Pow(crowdingCut, harm), crowdingCut/float64(places))
 	}
 }
 
-// places returns how many of all the places are open to a newcomer.
-func (c *crowding) places(all int, span time.Duration, now clock.Time) int {
-	if now.Sub(c.lastNewcomer).Abs() > max(span, minCalmSpan) {
-		c.closed = 0
-	}
-	c.lastNewcomer = now
-	c.closed = max(1-(1-c.closed)*(1+crowdingCut/callsPerCut), 0)
-	return int((1 - c.closed) * float64(all))
-}
+// open returns how many of all the places are open.
+func (c *crowding) open(places int) int { return int((1 - c.closed) * float64(places)) }

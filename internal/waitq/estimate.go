@@ -10,7 +10,7 @@ import (
 const (
 	estimateMinCalls = 5           // with fewer, it predicts nothing
 	estimateWeight   = 16          // about how many calls it averages
-	estimateLife     = time.Minute // after this long without a call, it starts over
+	estimateLife     = time.Minute // after this long without a call, or longer if they are slow, it starts over
 )
 
 // latencyEstimate keeps a moving mean and deviation of how long calls hold a slot, to
@@ -27,7 +27,7 @@ func (e *latencyEstimate) known(now clock.Time) int64 {
 	updated := clock.Time(e.updated.Load())
 	// A racing call may have stored a later time than now. Later than a fresh
 	// reading means that the clock went backwards.
-	if now.Sub(updated) > estimateLife || updated > now && updated > clock.Now() {
+	if now.Sub(updated) > max(estimateLife, duration(estimateWeight*float64(e.latest()))) || updated > now && updated > clock.Now() {
 		e.calls.Store(0)
 	}
 	return e.calls.Load()

@@ -163,10 +163,11 @@ func (t *keyTable) setActive(k *Key, active bool, now clock.Time) {
 	t.lastCall, k.lastCall, k.called = now, now, active
 }
 
-// withinShare reports whether k uses no more than each active key could.
+// withinShare reports whether k uses no more than each active key could. For the
+// moment it may hold one slot more, since calls do not come evenly.
 func (t *keyTable) withinShare(k *Key) bool {
 	share := float64(t.limit) / max(t.active, 1)
-	return k.level <= levelOf(share) && float64(k.held) < share
+	return k.level <= levelOf(share) && float64(k.held) < share+1
 }
 
 // held returns the slots that all keys hold together.

@@ -23,6 +23,7 @@ type Waiter struct {
 	arrival  uint64
 	arrived  clock.Time
 	deadline clock.Time
+	harm     float64 // what crowding counts if it runs out of time
 	// done is made for each wait, because a channel that was made in one
 	// synctest bubble cannot be used in another.
 	done    chan struct{}

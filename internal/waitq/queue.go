@@ -122,8 +122,12 @@ func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
 		deadline = clock.Never // never shed on a guess
 	}
 	q.forecast.arrived(now)
+	harm, inTheWay := 0.0, c.Class == Normal && !q.capped(k)
+	if inTheWay {
+		harm = q.crowding.arrived(deadline, now, q.forecast.usualCall(nil)/time.Duration(max(q.rules.Limit, 1)), q.keys.span())
+	}
 	if deadline != clock.Never && !q.forecast.canWait(q.waitFor(c.Class, k, now), c.Class, q.keys.named(k), deadline, now) {
-		q.ranOutOfTime(c.Class, k, now, deadline)
+		q.crowding.lost(harm, q.rules.Places)
 		q.refused(c.Class, k, now)
 		return nil, TooLate
 	}
@@ -135,12 +139,12 @@ func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
 	q.waiting[c.Class]++
 	w := &Waiter{
 		class: c.Class, key: q.keys.named(k), lane: k.lane(c.Class),
-		arrival: q.arrivals, arrived: now, deadline: deadline, done: make(chan struct{}),
+		arrival: q.arrivals, arrived: now, deadline: deadline, harm: harm, done: make(chan struct{}),
 	}
 	w.link.value = w
 	q.lines[c.Class].add(w)
 	q.update(k, k.held, now)
-	if c.Class == Normal {
+	if inTheWay {
 		q.crowding.joined(deadline)
 	}
 	return w, None
@@ -187,7 +191,7 @@ func (q *Queue) Dismiss(w *Waiter, why Refusal, now clock.Time) {
 	q.waiting[w.class]--
 	q.update(k, k.held, now)
 	if why == TooLate || why == GaveUp && now >= w.deadline {
-		q.ranOutOfTime(w.class, k, w.arrived, w.deadline)
+		q.crowding.lost(w.harm, q.rules.Places)
 	}
 	if why == TooLate || why == GaveUp || why == QueueFull {
 		q.refused(w.class, k, now)
@@ -263,8 +267,8 @@ func (q *Queue) waitFor(c Class, k *Key, now clock.Time) wait {
 // that of a Background call, or of a key that asks for more than its own does.
 func (q *Queue) findPlace(c Class, k *Key, now clock.Time) bool {
 	places, l := q.rules.Places, q.lines[c]
-	if c == Normal {
-		places = q.crowding.places(places, q.keys.span(), now)
+	if c == Normal && !q.capped(k) { // a capped key's waiters are in nobody's way
+		places = q.crowding.open(places)
 	}
 	var victim *Waiter
 	switch {
@@ -295,13 +299,6 @@ func (q *Queue) noPlace(k *Key) Refusal {
 func (q *Queue) refused(c Class, k *Key, now clock.Time) {
 	if q.rules.PerKey > 0 && c != Deferred && !q.capped(k) {
 		q.rooms[max(c, Normal)-Normal].refused(k, q.forecast.usualCall(q.keys.named(k)), &q.keys, now)
-	}
-}
-
-// ranOutOfTime notes a call whose deadline was too near for it to wait its turn.
-func (q *Queue) ranOutOfTime(c Class, k *Key, arrived, deadline clock.Time) {
-	if c == Normal && !q.capped(k) {
-		q.crowding.lost(arrived, deadline, q.rules.Places)
 	}
 }
 

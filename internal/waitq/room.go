@@ -18,7 +18,8 @@ const (
 	callsPerRefusal = 400
 	// Lighter keys get no more room than their recent peak, times this, plus one.
 	peakMargin = 1.25
-	// A peak is remembered for this long at least, to bridge the gaps between bursts.
+	// A peak is remembered for longer than use is, to bridge the gaps between bursts.
+	peakSpans   = 4
 	minPeakSpan = time.Minute
 	// Heavier keys give way only while they hold over this part of the pool. Below
 	// that they are not why slots are short, and so they are never starved either.
@@ -85,7 +86,7 @@ func (r *room) keepFree(k *Key, keys *keyTable, now clock.Time) (slots int) {
 
 // forget lets the peaks fade, and cancels the debts to keys that have gone away.
 func (r *room) forget(keys *keyTable, now clock.Time) {
-	left := fade(r.faded, now, max(keys.span(), minPeakSpan))
+	left := fade(r.faded, now, max(duration(peakSpans*float64(keys.span())), minPeakSpan))
 	r.faded = now
 	for at, d := range r.standing(0, numLevels) {
 		if d.peak *= left; d.peak < usageUnit {
