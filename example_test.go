@@ -223,11 +223,15 @@ func ExampleAdaptiveConfig() {
 		Adaptive: &bulkhead.AdaptiveConfig{Floor: 4},
 	})
 
-	_ = search.Do(context.Background(), func(context.Context) error {
-		return fmt.Errorf("too many queries: %w", bulkhead.ErrOverloaded)
-	})
-	fmt.Println(search.Stats().Limit)
-	// Output: 48
+	for _, err := range []error{fmt.Errorf("too many queries: %w", bulkhead.ErrOverloaded), nil} {
+		for range 100 {
+			_ = search.Do(context.Background(), func(context.Context) error { return err })
+		}
+		fmt.Println(search.Stats().Limit)
+	}
+	// Output:
+	// 4
+	// 64
 }
 
 func ExampleConfig_dryRun() {

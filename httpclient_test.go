@@ -291,13 +291,15 @@ func TestHTTPDefaultKeyIsTheHostHoweverSpelled(t *testing.T) {
 }
 
 func TestHTTPAdaptiveLimitFallsOn429And503Only(t *testing.T) {
-	for status, want := range map[int]int{429: 6, 503: 6, 500: 8, 404: 8} {
+	for status, falls := range map[int]bool{429: true, 503: true, 500: false, 404: false} {
 		httpInMemory(t, func(t *testing.T, d httpDep) {
 			b := newBulkhead(t, bulkhead.Config{Limit: 8, Adaptive: &bulkhead.AdaptiveConfig{}})
 			client := d.Client(b)
 			d.Fail(status)
-			require.NoError(t, httpError(client.Get(d.URL)))
-			assert.Equal(t, want, b.Stats().Limit, "after %d", status)
+			for range 40 {
+				require.NoError(t, httpError(client.Get(d.URL)))
+			}
+			assert.Equal(t, falls, b.Stats().Limit < 8, "after %d", status)
 
 			d.Recover()
 			for range 20 {

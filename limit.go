@@ -2,18 +2,25 @@ package bulkhead
 
 import (
 	"cmp"
+	"context"
+	"log/slog"
 	"sync"
 
 	"github.com/bulkhead/bulkhead/internal/adaptive"
+	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/waitq"
 )
 
 // AdaptiveConfig makes the limit follow the dependency, between Floor and the
-// last limit set. It falls when over a fifth of the calls time out, get HTTP 429
-// or 503, or return [ErrOverloaded], and climbs back as calls succeed.
+// last limit set. When calls grow slow or meet overload (a timeout, HTTP 429 or
+// 503, or [ErrOverloaded]), it cuts the limit as a trial, and keeps the cut only
+// if calls do better for it. So a dependency that is slow or failing for reasons
+// of its own keeps its slots. The limit climbs back while calls are as quick as
+// usual, and each change of direction is logged.
 //
-// Latency alone never lowers it. A dependency that is slow for reasons of its
-// own needs more slots to serve the same calls, and is no faster for fewer.
+// It judges a second or more of calls at a time, and at least 24. A stream's
+// latency is its longest wait in [Permit.Await], not its length. With PerKey,
+// trouble that one key has alone is left out.
 type AdaptiveConfig struct {
 	// Floor is the lowest that the limit may fall. Zero means 1.
 	Floor int
@@ -47,18 +54,47 @@ func (l *limits) refresh() {
 	l.applyLocked()
 }
 
-func (l *limits) epoch() uint32 { return l.adaptive.Epoch() }
-
-func (l *limits) adapt(epoch uint32, e *ending) {
-	sample := adaptive.Sample{Epoch: epoch, Overloaded: e.outcome.overload()}
-	if e.outcome != succeeded && e.outcome != answeredNo && !sample.Overloaded || !l.adaptive.Matters(sample) {
-		return
-	}
+// begin tells the adaptive limit of an admitted call.
+func (l *limits) begin(now clock.Time) adaptive.Call {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.adaptive.Observe(sample) {
+	return l.adaptive.Begin(now, l.sem.isFull())
+}
+
+// end tells the adaptive limit how a call ended, and applies what follows.
+func (l *limits) end(c adaptive.Call, e *ending) adaptive.Change {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change := l.adaptive.End(c, adaptive.Sample{Outcome: adaptiveOutcome(e), Start: e.Start, Latency: e.Latency, Key: e.Key}, e.End)
+	if change.To != change.From {
 		l.applyLocked()
 	}
+	return change
+}
+
+// adaptiveOutcome returns what a call says about the dependency's load.
+func adaptiveOutcome(e *ending) adaptive.Outcome {
+	streamed := e.answered && delivering(e.Latency, e.took)
+	switch o := e.outcome; {
+	case o == succeeded, o == answeredNo:
+		return adaptive.Succeeded
+	case streamed && (o == ignored || o == cutShort || o == outlasted || o == timedOut):
+		return adaptive.Succeeded // it was ended for its length
+	case o.overload():
+		return adaptive.Overloaded
+	case o == cutShort, o == outlasted:
+		return adaptive.Abandoned
+	default:
+		return adaptive.Unknown
+	}
+}
+
+func logTurn(ctx context.Context, s *settings, c adaptive.Change) {
+	msg := "adaptive limit rising"
+	if c.To < c.From {
+		msg = "adaptive limit falling"
+	}
+	s.log.Write(ctx, slog.LevelInfo, msg, slog.Int("from", c.From), slog.Int("to", c.To), slog.String("cause", c.Cause))
 }
 
 func (l *limits) applyLocked() {

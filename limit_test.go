@@ -1,14 +1,19 @@
 package bulkhead_test
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bulkhead/bulkhead"
 )
@@ -60,4 +65,124 @@ func TestNoCallSlipsInAfterAShrink(t *testing.T) {
 	stop.Store(true)
 	callers.Wait()
 	assert.Equal(t, 1, b.Stats().InFlight)
+}
+
+func TestAdaptiveLimit(t *testing.T) {
+	const ms = time.Millisecond
+	adaptive := func(t *testing.T, cfg bulkhead.Config) *bulkhead.Bulkhead {
+		cfg.Limit, cfg.Adaptive = 64, cmp.Or(cfg.Adaptive, &bulkhead.AdaptiveConfig{})
+		return newBulkhead(t, cfg)
+	}
+	overload := func(context.Context) error { return fmt.Errorf("slow down: %w", bulkhead.ErrOverloaded) }
+	limitAfter := func(b *bulkhead.Bulkhead, fn func(context.Context) error) int {
+		for range 200 {
+			_ = b.Do(context.Background(), fn)
+		}
+		return b.Stats().Limit
+	}
+	// thrash offers 200 calls a second to a server that serves 160 at its best, with 8 at once.
+	thrash := func(b *bulkhead.Bulkhead, patience time.Duration) int64 {
+		var server peakCounter
+		return newFlow(1).send(200, 20*time.Second, func() func() error {
+			return func() error {
+				ctx, cancel := context.WithTimeout(context.Background(), patience)
+				defer cancel()
+				return b.Do(ctx, func(ctx context.Context) error {
+					defer server.enter()()
+					return taking(time.Duration(float64(50*ms) * math.Pow(max(float64(server.running())/8, 1), 3)))(ctx)
+				})
+			}
+		}).wait().served.Load()
+	}
+
+	inBubble(t, "stays between the floor and the last limit set", func(t *testing.T) {
+		b := adaptive(t, bulkhead.Config{Adaptive: &bulkhead.AdaptiveConfig{Floor: 5}})
+		assert.Equal(t, 64, limitAfter(b, fail), "a plain failure says nothing about load")
+		require.NoError(t, b.SetLimit(40))
+		assert.Equal(t, []int{5, 40}, []int{limitAfter(b, overload), b.Stats().ConfiguredLimit})
+		assert.Equal(t, 40, limitAfter(b, succeed))
+		require.NoError(t, b.SetLimit(3))
+		assert.Equal(t, 3, limitAfter(b, overload))
+	})
+	inBubble(t, "does not move unless asked for, nor for calls that outlive it", func(t *testing.T) {
+		b := adaptive(t, bulkhead.Config{})
+		permits := hold(t, b, 60)
+		require.NoError(t, b.Update(func(c *bulkhead.Config) { c.Adaptive = nil }))
+		for _, p := range permits {
+			p.Release(bulkhead.ErrOverloaded)
+		}
+		assert.Equal(t, 64, limitAfter(b, overload))
+	})
+	inBubble(t, "logs each change of direction", func(t *testing.T) {
+		var log logRecorder
+		b := adaptive(t, bulkhead.Config{Logger: log.logger()})
+		log.hook = func() { assert.Zero(t, b.Stats().InFlight, "the log holds no slot") }
+		limitAfter(b, overload)
+		limitAfter(b, succeed)
+		records := log.all()
+		require.Len(t, records, 2)
+		assert.Equal(t, []string{"bulkhead: adaptive limit falling", "bulkhead: adaptive limit rising"}, []string{records[0].msg, records[1].msg})
+		assert.Equal(t, map[string]string{"bulkhead": "dep", "from": "64", "to": "1", "cause": "no call succeeds"}, records[0].attrs)
+	})
+	for name, tt := range map[string]struct{ timeout, patience time.Duration }{
+		"Timeout": {time.Second, time.Hour}, "the callers' deadline": {time.Hour, time.Second},
+	} {
+		inBubble(t, "rescues a server that thrashes past "+name, func(t *testing.T) {
+			b := adaptive(t, bulkhead.Config{Timeout: tt.timeout})
+			assert.Less(t, thrash(newBulkhead(t, bulkhead.Config{Limit: 64, Timeout: tt.timeout}), tt.patience), int64(200))
+			assert.Greater(t, thrash(b, tt.patience), int64(1600))
+			newFlow(2).steady(b, 100, 50*ms, 20*time.Second).wait()
+			assert.Equal(t, 64, b.Stats().Limit, "after it has recovered")
+		})
+	}
+	inBubble(t, "climbs back from under a call's fan-out", func(t *testing.T) {
+		b := adaptive(t, bulkhead.Config{})
+		require.Equal(t, 1, limitAfter(b, overload))
+		f := newFlow(1).send(20, 40*time.Second, func() func() error {
+			return func() error {
+				return b.Do(context.Background(), func(ctx context.Context) error {
+					legs, ctx := errgroup.WithContext(ctx)
+					for range 6 {
+						legs.Go(func() error { return b.Do(ctx, taking(10*ms)) })
+					}
+					return legs.Wait()
+				})
+			}
+		}).wait()
+		assert.Greater(t, f.share(&f.served), 0.7)
+	})
+	inBubble(t, "does not take a stream's length for its latency", func(t *testing.T) {
+		var log logRecorder
+		b := adaptive(t, bulkhead.Config{Timeout: 8 * time.Second, Logger: log.logger()})
+		for _, messages := range []int{1, 10, 1000} { // the last run into Timeout
+			newFlow(1).send(float64(min(20*messages, 100)), 20*time.Second, func() func() error {
+				return func() error {
+					p, err := b.Acquire(context.Background())
+					if err != nil {
+						return err
+					}
+					for i := 0; i < messages && err == nil; i++ {
+						err = p.Await(func() error { return taking(300 * ms)(p.Context()) })
+					}
+					p.Release(err)
+					return err
+				}
+			}).wait()
+		}
+		require.Positive(t, b.Stats().TimedOut)
+		for _, r := range log.all() {
+			assert.NotContains(t, r.msg, "adaptive")
+		}
+	})
+	inBubble(t, "is not lowered by one key's overload", func(t *testing.T) {
+		b := adaptive(t, bulkhead.Config{PerKey: bulkhead.MaxLimit})
+		for range 20 {
+			require.NoError(t, b.Do(b.WithKey(t.Context(), "good"), succeed))
+			for range 100 {
+				time.Sleep(100 * ms)
+				_ = b.Do(b.WithKey(t.Context(), "bad"), overload)
+				require.Equal(t, 64, b.Stats().Limit)
+			}
+		}
+	})
 }

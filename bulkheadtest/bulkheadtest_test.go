@@ -138,7 +138,7 @@ func TestTripOutlastsCooldownAndUndo(t *testing.T) {
 	})
 }
 
-var shared = fourSlots(bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}, Adaptive: &bulkhead.AdaptiveConfig{}})
+var shared = fourSlots(bulkhead.Config{Breaker: &bulkhead.BreakerConfig{MinCalls: 40}, Adaptive: &bulkhead.AdaptiveConfig{}})
 
 func TestTheNextTestGetsACleanBulkhead(t *testing.T) {
 	for name, use := range map[string]func(testing.TB, *bulkhead.Bulkhead){
@@ -149,7 +149,7 @@ func TestTheNextTestGetsACleanBulkhead(t *testing.T) {
 		test := func(t *testing.T) {
 			s := shared.Stats()
 			require.Equal(t, []int{4, 0, int(bulkhead.CircuitClosed)}, []int{s.Limit, s.InFlight, int(s.Circuit)})
-			for range 10 {
+			for range 40 {
 				require.ErrorIs(t, call(shared, bulkhead.ErrOverloaded), bulkhead.ErrOverloaded)
 			}
 			s = shared.Stats()
