@@ -8,8 +8,9 @@ import (
 	"github.com/bulkhead/bulkhead"
 )
 
-// longestPlainKey is the most that YAML allows of a key without a "?" before it.
-const longestPlainKey = 1024
+// longestKey is the most that the settings file takes. A longer name is left out,
+// or it would make the whole file invalid.
+const longestKey = 1024
 
 // adviceYAML returns the advised limits in the format of the settings file, or
 // "" if there are none.
@@ -24,11 +25,9 @@ func adviceYAML(entries []entry) string {
 		}
 		listed[e.Name] = true
 		// Each of Go's escapes means the same in YAML, and they cover all that is not printable.
-		key := strconv.Quote(e.Name)
-		if len(key) > longestPlainKey {
-			key = "? " + key + "\n  "
+		if key := strconv.Quote(e.Name); len(key) <= longestKey {
+			fmt.Fprintf(&text, "  %s: {limit: %d} # now %d\n", key, e.Advice.Limit, e.ConfiguredLimit)
 		}
-		fmt.Fprintf(&text, "  %s: {limit: %d} # now %d\n", key, e.Advice.Limit, e.ConfiguredLimit)
 	}
 	if text.Len() == 0 {
 		return ""
