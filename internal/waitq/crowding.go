@@ -12,9 +12,9 @@ const (
 	// it takes callsPerCut newcomers to open the others again. So about one call
 	// in that many is crowded out.
 	crowdingCut = 0.7
-	callsPerCut = 1000
+	callsPerCut = 400
 	// A call is hurried if the one before it has this many times as long left.
-	hurryFactor = 1.25
+	hurryFactor = 2
 	// All places open again once no call has had to wait for this long, at least.
 	minCalmSpan = time.Minute
 )
@@ -27,26 +27,27 @@ type crowding struct {
 	closed       float64 // the part of the places
 	lastNewcomer clock.Time
 	lastDeadline clock.Time // of the last call to join
+	lastLevel    level      // of its key. A call of a lighter key goes ahead of it
 }
 
-// arrived notes a newcomer, when a slot comes free every step. It returns the
+// arrived notes a newcomer to a pool of so many slots. It returns the
 // harm that the queue will have done if the call runs out of time in it.
 //
 // Among equals there is none: somebody has to be last. For a hurried call it is
 // the chance that failing fast would have found it a slot, so none in a burst.
-func (c *crowding) arrived(deadline, now clock.Time, step, span time.Duration) (harm float64) {
+func (c *crowding) arrived(deadline clock.Time, l level, now clock.Time, p pace, slots int) (harm float64) {
 	gap := now.Sub(c.lastNewcomer).Abs()
-	if c.lastNewcomer = now; gap > max(span, minCalmSpan) {
+	if c.lastNewcomer = now; gap > max(p.span(), minCalmSpan) {
 		c.closed, c.lastDeadline = 0, now
 	}
 	c.closed = max(1-(1-c.closed)*(1+(1-crowdingCut)/callsPerCut), 0)
-	if deadline == clock.Never || c.lastDeadline <= now.Add(duration(hurryFactor*float64(deadline.Sub(now)))) {
+	if deadline == clock.Never || l < c.lastLevel || c.lastDeadline <= now.Add(duration(hurryFactor*float64(deadline.Sub(now)))) {
 		return 0
 	}
-	return min(float64(gap)/float64(max(step, 1)), 1)
+	return min(float64(gap)*float64(slots)/float64(max(p.usualCall, 1)), 1)
 }
 
-func (c *crowding) joined(deadline clock.Time) { c.lastDeadline = deadline }
+func (c *crowding) joined(deadline clock.Time, l level) { c.lastDeadline, c.lastLevel = deadline, l }
 
 // lost notes a call that ran out of time. At most, it closes the last place.
 func (c *crowding) lost(harm float64, places int) {

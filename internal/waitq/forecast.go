@@ -34,6 +34,8 @@ const (
 	// Another call is all but sure to want the slot if this many wait, or are
 	// expected to come meanwhile.
 	rivalsWaiting, rivalsExpected = 2, 3
+	// A wait is brief if it is under this part of the call's run.
+	briefWait = 0.25
 )
 
 // forecast predicts whether a call can wait for a slot and still finish in time.
@@ -102,11 +104,11 @@ func (f *forecast) hasTime(w *Waiter, behind int, now clock.Time) bool {
 	return now.Add(runTime(e, slowRunAtTurn, float64(behind)/rivalsWaiting, now)) <= w.deadline
 }
 
-// canWait reports whether a newcomer can wait and then finish by its deadline.
-// What is not known is taken to need no time.
-func (f *forecast) canWait(w wait, c Class, k *Key, deadline, now clock.Time) bool {
+// predict says whether a newcomer can wait and then finish by its deadline, and
+// whether the wait is brief beside its run. What is not known needs no time.
+func (f *forecast) predict(w wait, c Class, k *Key, deadline, now clock.Time) (inTime, brief bool) {
 	if w.slots == 0 {
-		return true
+		return true, false
 	}
 	holders := &f.all
 	if w.ownSlots {
@@ -120,8 +122,9 @@ func (f *forecast) canWait(w wait, c Class, k *Key, deadline, now clock.Time) bo
 	if f.gaps.ready(now) {
 		rivals = waiting / float64(max(f.gaps.latest(), 1))
 	}
-	running := runTime(f.estimateFor(c, k, PatienceOf(deadline, now), now), slowRunOnArrival, rivals/rivalsExpected, now)
-	return now.Add(duration(waiting+float64(running))) <= deadline
+	e := f.estimateFor(c, k, PatienceOf(deadline, now), now)
+	finish := now.Add(duration(waiting + float64(runTime(e, slowRunOnArrival, rivals/rivalsExpected, now))))
+	return finish <= deadline, waiting < briefWait*float64(e.latest())
 }
 
 // runTime returns the time to allow for a run: from a quick one, with no rivalry, to a slow one at 1.

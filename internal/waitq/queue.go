@@ -121,12 +121,8 @@ func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
 	if c.Class == Urgent || c.Class == Deferred {
 		deadline = clock.Never // never shed on a guess
 	}
-	q.forecast.arrived(now)
-	harm, inTheWay := 0.0, c.Class == Normal && !q.capped(k)
-	if inTheWay {
-		harm = q.crowding.arrived(deadline, now, q.forecast.usualCall(nil)/time.Duration(max(q.rules.Limit, 1)), q.keys.span())
-	}
-	if deadline != clock.Never && !q.forecast.canWait(q.waitFor(c.Class, k, now), c.Class, q.keys.named(k), deadline, now) {
+	inTime, harm := q.judge(c.Class, k, deadline, now)
+	if !inTime {
 		q.crowding.lost(harm, q.rules.Places)
 		q.refused(c.Class, k, now)
 		return nil, TooLate
@@ -144,8 +140,8 @@ func (q *Queue) Join(c *Claim, deadline, now clock.Time) (*Waiter, Refusal) {
 	w.link.value = w
 	q.lines[c.Class].add(w)
 	q.update(k, k.held, now)
-	if inTheWay {
-		q.crowding.joined(deadline)
+	if q.crowds(c.Class, k) {
+		q.crowding.joined(deadline, k.level)
 	}
 	return w, None
 }
@@ -249,6 +245,26 @@ func (q *Queue) mayTake(c Class, k *Key, free int, now clock.Time) Refusal {
 	return None
 }
 
+// judge says whether a newcomer can wait and still finish in time, and what harm
+// the queue will have done if it cannot.
+func (q *Queue) judge(c Class, k *Key, deadline, now clock.Time) (inTime bool, harm float64) {
+	q.forecast.arrived(now)
+	if q.crowds(c, k) {
+		harm = q.crowding.arrived(deadline, k.level, now, pace{usualCall: q.forecast.usualCall(nil)}, q.rules.Limit)
+	}
+	if deadline == clock.Never {
+		return true, 0
+	}
+	inTime, brief := q.forecast.predict(q.waitFor(c, k, now), c, q.keys.named(k), deadline, now)
+	if brief {
+		harm = 0 // its own run is what leaves it no time
+	}
+	return inTime, harm
+}
+
+// crowds reports whether a waiter would be in the way of ordinary calls.
+func (q *Queue) crowds(c Class, k *Key) bool { return c == Normal && !q.capped(k) }
+
 // waitFor returns what a newcomer would wait behind.
 func (q *Queue) waitFor(c Class, k *Key, now clock.Time) wait {
 	w := wait{ahead: q.lines[c].ahead(k.lane(c)), slots: q.rules.Limit, sinceMove: now.Sub(q.lastMove)}
@@ -267,7 +283,7 @@ func (q *Queue) waitFor(c Class, k *Key, now clock.Time) wait {
 // that of a Background call, or of a key that asks for more than its own does.
 func (q *Queue) findPlace(c Class, k *Key, now clock.Time) bool {
 	places, l := q.rules.Places, q.lines[c]
-	if c == Normal && !q.capped(k) { // a capped key's waiters are in nobody's way
+	if q.crowds(c, k) {
 		places = q.crowding.open(places)
 	}
 	var victim *Waiter
