@@ -7,11 +7,19 @@ ROUNDS ?= 5
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: test quick lint bench bench-adapters soak install-check
+.PHONY: test test-new-grpc quick lint bench bench-adapters soak install-check
 
 # Add flags for go test with, for example, FLAGS=-race.
 test:
 	@$(EACH) go test $(FLAGS) ./...; done
+
+# The gRPC adapter requires the oldest grpc-go that works, and ends a stream in
+# another way from 1.69 on.
+test-new-grpc:
+	@mkdir -p bin
+	cp contrib/bulkheadgrpc/go.mod bin/new-grpc.mod
+	go -C contrib/bulkheadgrpc get -t -modfile ../../bin/new-grpc.mod google.golang.org/grpc@v1.86.0 .
+	go -C contrib/bulkheadgrpc test -modfile ../../bin/new-grpc.mod $(FLAGS) .
 
 # The root module alone, without its long tests.
 quick:

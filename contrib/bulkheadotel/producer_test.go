@@ -169,7 +169,7 @@ func TestDataIsCumulativeEvenIfTheReaderPrefersDeltas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, start := exporttest.Named("kyc"), time.Now()
 		reader := metric.NewManualReader(metric.WithProducer(bulkheadotel.MustNewProducer(b)),
-			metric.WithTemporalitySelector(metric.DeltaTemporalitySelector))
+			metric.WithTemporalitySelector(func(metric.InstrumentKind) metricdata.Temporality { return metricdata.DeltaTemporality }))
 		metric.NewMeterProvider(metric.WithReader(reader))
 		for calls := 1; calls <= 2; calls++ {
 			require.NoError(t, b.Do(t.Context(), exporttest.Succeed))
