@@ -14,7 +14,8 @@ type Load struct {
 	Rate float64
 	// P99 is the latency that 99% of calls stay under on a good day. Required.
 	P99 time.Duration
-	// Mean is the mean latency, at most P99. 0: P99, which errs on the large side.
+	// Mean is the mean latency. A heavy tail can put it above P99. Zero means P99,
+	// which usually errs on the large side.
 	Mean time.Duration
 	// Headroom is the share added to the minimum. 0: 0.25.
 	Headroom float64
@@ -29,13 +30,18 @@ type Load struct {
 
 // Plan is the size of one replica's bulkhead.
 type Plan struct {
-	// Minimum is Little's Law: the rate times P99, rounded up.
+	// Minimum is Little's Law: the rate times P99, or Mean if that is more,
+	// rounded up.
 	Minimum int
 	// WithHeadroom is Minimum plus the headroom, rounded up.
 	WithHeadroom int
 	// Limit is WithHeadroom, raised until Rejection meets [Load.MaxRejection],
 	// then cut to Ceiling.
 	Limit int
+	// Lean is the smallest limit that meets [Load.MaxRejection] by Erlang B alone,
+	// cut to Ceiling. Where the mean is far below P99 it is far below Limit, and
+	// leaves no room for bursts, or for a spell in which most calls take P99.
+	Lean int
 	// Rejection is the share of calls that Limit is expected to reject.
 	Rejection float64
 	// Capped reports that Limit was cut to Ceiling.
@@ -47,6 +53,8 @@ type Plan struct {
 	Concurrency float64
 }
 
+const defaultHeadroom = 0.25
+
 // Size works out a limit. Headroom alone fails small pools, where chance
 // bunching matters most: 5 calls/s at 200 ms come to 2 slots, which reject a
 // fifth of the calls. So Size also raises the limit until few enough are rejected.
@@ -56,8 +64,8 @@ func Size(l Load) (Plan, error) {
 	}
 	replicas := max(l.Replicas, 1)
 	rate := l.Rate / float64(replicas)
-	minimum := roundUp(rate * l.P99.Seconds())
-	withHeadroom := roundUp(minimum * (1 + cmp.Or(l.Headroom, 0.25)))
+	minimum := roundUp(rate * max(l.P99, l.Mean).Seconds())
+	withHeadroom := roundUp(minimum * (1 + cmp.Or(l.Headroom, defaultHeadroom)))
 	if withHeadroom > MaxLimit {
 		return Plan{}, l.tooLarge(withHeadroom)
 	}
@@ -65,11 +73,10 @@ func Size(l Load) (Plan, error) {
 		Minimum: int(minimum), WithHeadroom: int(withHeadroom),
 		Ceiling: l.TotalCeiling / replicas, Concurrency: rate * cmp.Or(l.Mean, l.P99).Seconds(),
 	}
-	p.Limit = p.WithHeadroom + sort.Search(MaxLimit+1-p.WithHeadroom, func(extra int) bool {
-		return p.RejectionAt(p.WithHeadroom+extra) <= cmp.Or(l.MaxRejection, 0.01)
-	})
+	p.Lean = 1 + sort.Search(MaxLimit, func(i int) bool { return p.RejectionAt(1+i) <= cmp.Or(l.MaxRejection, 0.01) })
+	p.Limit = max(p.Lean, p.WithHeadroom)
 	if p.Capped = p.Ceiling > 0 && p.Limit > p.Ceiling; p.Capped {
-		p.Limit = p.Ceiling
+		p.Limit, p.Lean = p.Ceiling, min(p.Lean, p.Ceiling)
 	}
 	if p.Limit > MaxLimit {
 		return Plan{}, l.tooLarge(float64(p.Limit))
@@ -101,7 +108,6 @@ func (l *Load) validate() error {
 	check(&v, l.Rate > 0 && !math.IsInf(l.Rate, 0), "Load.Rate", l.Rate, "must be a positive, finite number of calls per second")
 	check(&v, l.P99 > 0, "Load.P99", l.P99, "must be positive")
 	check(&v, l.Mean >= 0, "Load.Mean", l.Mean, notNegative)
-	check(&v, l.Mean <= l.P99 || l.P99 <= 0, "Load.Mean", l.Mean, "must not exceed P99", l.P99)
 	check(&v, l.Headroom >= 0 && l.Headroom <= 10, "Load.Headroom", l.Headroom, "must be from 0 to 10, where 0.25 is 25%")
 	check(&v, l.MaxRejection >= 0 && l.MaxRejection < 1, "Load.MaxRejection", l.MaxRejection, "must be from 0 to under 1, where 0.01 is 1%")
 	check(&v, l.TotalCeiling >= 0, "Load.TotalCeiling", l.TotalCeiling, notNegative)
@@ -114,5 +120,9 @@ func (l *Load) validate() error {
 }
 
 func (l *Load) tooLarge(slots float64) error {
-	return fmt.Errorf("bulkhead: Load.Rate %v at a P99 of %v needs %.4g slots, more than MaxLimit (%d)", l.Rate, l.P99, slots, MaxLimit)
+	latency := fmt.Sprint("a P99 of ", l.P99)
+	if l.Mean > l.P99 {
+		latency = fmt.Sprint("a Load.Mean of ", l.Mean)
+	}
+	return fmt.Errorf("bulkhead: Load.Rate %v at %s needs %.4g slots, more than MaxLimit (%d)", l.Rate, latency, slots, MaxLimit)
 }

@@ -25,6 +25,7 @@ func TestSize(t *testing.T) {
 		"split, rounded down": {bulkhead.Load{Rate: 60, P99: 200 * time.Millisecond, TotalCeiling: 59, Replicas: 12}, 1, 2, 4, 0.01538, true},
 		"exactly the ceiling": {bulkhead.Load{Rate: 5, P99: 4 * time.Second, TotalCeiling: 30}, 20, 25, 30, 0.00846, false},
 		"low mean":            {bulkhead.Load{Rate: 5, P99: 4 * time.Second, Mean: time.Second}, 20, 25, 25, 0, false},
+		"mean above the p99":  {bulkhead.Load{Rate: 5, P99: time.Second, Mean: 4 * time.Second}, 20, 25, 30, 0.00846, false},
 		"100 × 0.07 is 7":     {bulkhead.Load{Rate: 100, P99: 70 * time.Millisecond, MaxRejection: 0.5}, 7, 9, 9, 0.12210, false},
 		"50 × 1.1 is 55":      {bulkhead.Load{Rate: 50, P99: time.Second, Headroom: 0.1, MaxRejection: 0.5}, 50, 55, 55, 0.05375, false},
 		"a trickle":           {bulkhead.Load{Rate: 1e-300, P99: 1}, 1, 2, 2, 0, false},
@@ -37,6 +38,14 @@ func TestSize(t *testing.T) {
 			assert.InDelta(t, tc.rejection, p.Rejection, 1e-5)
 			assert.Equal(t, tc.capped, p.Capped)
 		})
+	}
+}
+
+func TestSizeShowsTheLeanLimit(t *testing.T) {
+	for ceiling, want := range map[int][2]int{0: {2500, 18}, 100: {100, 18}, 12: {12, 12}} {
+		p, err := bulkhead.Size(bulkhead.Load{Rate: 1000, P99: 2 * time.Second, Mean: 10 * time.Millisecond, TotalCeiling: ceiling})
+		require.NoError(t, err)
+		assert.Equal(t, want, [2]int{p.Limit, p.Lean})
 	}
 }
 
@@ -61,7 +70,7 @@ func TestSizeRefusesNonsense(t *testing.T) {
 		"needs 1.25e+300 slots, more than MaxLimit":   {Rate: 1e300, P99: time.Second},
 		"needs 2e+06 slots, more than MaxLimit":       {Rate: 1_999_990, P99: time.Second, Headroom: 1e-9, MaxRejection: 1e-9},
 		"Load.P99 is 0s":                              {Rate: 1},
-		"Load.Mean is 2s: must not exceed P99 (1s)":   {Rate: 1, P99: time.Second, Mean: 2 * time.Second},
+		"at a Load.Mean of 1h0m0s needs":              {Rate: 1000, P99: time.Second, Mean: time.Hour},
 		"Load.Mean is -1s":                            {Rate: 1, P99: time.Second, Mean: -time.Second},
 		"Load.Headroom is 25":                         {Rate: 1, P99: time.Second, Headroom: 25},
 		"Load.Headroom is NaN":                        {Rate: 1, P99: time.Second, Headroom: math.NaN()},

@@ -61,7 +61,7 @@ func TestBadInputGivesItsCauseAndUsageAndStatus2(t *testing.T) {
 		size + "-rate 0,500":            "-rate: want a finite number",
 		size + "-rate 5/week":           "-rate: want a finite number",
 		size + "-rate 1e9":              "-rate 1e+09 at a -p99 of 4s needs 5e+09 slots, more than a bulkhead can have",
-		size + "-mean 5s":               "-mean is 5s: must not exceed -p99 (4s)",
+		size + "-rate 100 -mean 20h":    "at a -mean of 20h0m0s needs",
 		size + "-mean 0":                "-mean: want a time above 0",
 		size + "-headroom 10":           "-headroom: write 10% or 1000%",
 		size + "-headroom -5%":          "-headroom: want a share of 0 or more",

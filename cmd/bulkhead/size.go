@@ -25,7 +25,7 @@ func (s *size) define(flags *flag.FlagSet) {
 	l.Headroom, l.MaxRejection, l.Replicas = 0.25, 0.01, 1
 	flags.Func("rate", "`calls` per second from all replicas, or as in 300/min (required)", into(&l.Rate, parseRate))
 	flags.Func("p99", "`time` that 99% of calls stay under on a good day (required)", into(&l.P99, parseDuration))
-	flags.Func("mean", "mean `time` of a call (default: -p99, which errs on the large side)", into(&l.Mean, parseDuration))
+	flags.Func("mean", "mean `time` of a call (default: -p99, which usually errs on the large side)", into(&l.Mean, parseDuration))
 	flags.Func("headroom", "`share` to add to the minimum (default 25%)", into(&l.Headroom, parseShare))
 	flags.Func("max-rejection", "`share` of calls that may be rejected (default 1%)", into(&l.MaxRejection, parseShare))
 	flags.Func("ceiling", "most `calls` at once that the dependency takes from all replicas", into(&l.TotalCeiling, parseCount))

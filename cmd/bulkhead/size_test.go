@@ -39,6 +39,28 @@ func Example_size() {
 	// bulkhead.Config{Name: "api", Limit: 30, Timeout: 10 * time.Second, Ceiling: 50}
 }
 
+func Example_sizeWithAHeavyTail() {
+	run(context.Background(), strings.Fields("size -rate 100 -p99 20s -mean 100ms"), os.Stdout, os.Stdout)
+	// Output:
+	// Minimum           2000  100 calls/s × p99 of 20s (Little's Law)
+	// With headroom     2500  2000 + 25%
+	// Needed            2500  to reject at most 1% of calls
+	// Limit             2500  rejects <0.01%
+	// Lean                18  would do for random arrivals, as 10 calls run at once on average
+	//
+	// For random arrivals and a mean of 100ms (Erlang B):
+	//
+	//   limit  rejected
+	//      15     3.65%
+	//      18     0.71%  <- or this, if calls never bunch or slow down together
+	//      27    <0.01%
+	//    2500    <0.01%  <- use this
+	//
+	// To paste, with 2.5 × p99 as a first Timeout:
+	//
+	// bulkhead.Config{Name: "api", Limit: 2500, Timeout: 50 * time.Second}
+}
+
 // sized returns the JSON answer for 5 calls/s at 4 s, with args on top.
 func sized(t *testing.T, args ...string) (r sizeReport) {
 	t.Helper()
@@ -58,6 +80,7 @@ func TestEachFlagShapesTheLimit(t *testing.T) {
 		{"-p99 200ms", 1, 2, 5, ""},
 		{"-mean 1s", 20, 25, 25, ""},
 		{"-mean 1s -headroom 0", 20, 20, 20, ""},
+		{"-p99 1s -mean 4s", 20, 25, 30, ""},
 		{"-headroom 100%", 20, 40, 40, ""},
 		{"-max-rejection 0.1%", 20, 25, 35, ""},
 		{"-rate 20 -replicas 4 -ceiling 120", 20, 25, 30, ""},

@@ -18,6 +18,7 @@ type sizeReport struct {
 	Ceiling      int       `json:"ceiling,omitempty"`
 	Capped       bool      `json:"capped"`
 	Limit        int       `json:"limit"`
+	Lean         int       `json:"lean"` // the smallest limit that Erlang B allows
 	Rejection    float64   `json:"rejection"`
 	Table        []sizeRow `json:"table"`
 	Config       string    `json:"config"`
@@ -42,10 +43,13 @@ func newSizeReport(l bulkhead.Load) (sizeReport, error) {
 	}
 	r := sizeReport{
 		Minimum: p.Minimum, WithHeadroom: p.WithHeadroom, Needed: needed.Limit, Ceiling: p.Ceiling,
-		Capped: p.Capped, Limit: p.Limit, Rejection: p.Rejection, Config: configLine(p, l.P99*5/2),
+		Capped: p.Capped, Limit: p.Limit, Lean: p.Lean, Rejection: p.Rejection, Config: configLine(p, l.P99*5/2),
 	}
 	step := max(r.Needed/6, 1)
 	limits := []int{r.Minimum, r.WithHeadroom, r.Limit, r.Needed - step, r.Needed, r.Needed + step, r.Needed + 2*step}
+	if r.showsLean() { // around Limit, every row would say that nothing is rejected
+		limits = []int{r.Lean - max(r.Lean/6, 1), r.Lean, r.Lean + (r.Lean+1)/2, r.Limit}
+	}
 	slices.Sort(limits)
 	for _, limit := range slices.Compact(limits) {
 		if limit >= 1 && limit <= bulkhead.MaxLimit {
@@ -61,6 +65,10 @@ func newSizeReport(l bulkhead.Load) (sizeReport, error) {
 	}
 	return r, nil
 }
+
+// showsLean reports whether the mean is so far below the p99 that the lean limit
+// is worth a look.
+func (r *sizeReport) showsLean() bool { return 2*r.Lean <= r.Limit }
 
 func configLine(p bulkhead.Plan, timeout time.Duration) string {
 	line := fmt.Sprintf(`bulkhead.Config{Name: "api", Limit: %d, Timeout: `, p.Limit)
@@ -83,13 +91,20 @@ func (r *sizeReport) text(l bulkhead.Load) string {
 		fmt.Fprintf(&b, "For each of %d replicas, which share %.7g calls/s:\n\n", l.Replicas, l.Rate)
 	}
 	step := func(name string, slots int, why string) { fmt.Fprintf(&b, "%-14s %7d  %s\n", name, slots, why) }
-	step("Minimum", r.Minimum, fmt.Sprintf("%.7g calls/s × p99 of %v (Little's Law)", rate, l.P99))
+	latency := fmt.Sprint("p99 of ", l.P99)
+	if l.Mean > l.P99 {
+		latency = fmt.Sprint("mean of ", l.Mean)
+	}
+	step("Minimum", r.Minimum, fmt.Sprintf("%.7g calls/s × %s (Little's Law)", rate, latency))
 	step("With headroom", r.WithHeadroom, fmt.Sprintf("%d + %.6g%%", r.Minimum, 100*l.Headroom))
 	step("Needed", r.Needed, fmt.Sprintf("to reject at most %.6g%% of calls", 100*l.MaxRejection))
 	if r.Ceiling > 0 {
 		step("Ceiling", r.Ceiling, fmt.Sprintf("the dependency takes %d in all", l.TotalCeiling))
 	}
 	step("Limit", r.Limit, "rejects "+percent(r.Rejection))
+	if r.showsLean() {
+		step("Lean", r.Lean, fmt.Sprintf("would do for random arrivals, as %.4g calls run at once on average", rate*cmp.Or(l.Mean, l.P99).Seconds()))
+	}
 
 	fmt.Fprintf(&b, "\nFor random arrivals and a mean of %v (Erlang B):\n\n  limit  rejected\n", cmp.Or(l.Mean, l.P99))
 	for _, row := range r.Table {
@@ -97,6 +112,8 @@ func (r *sizeReport) text(l bulkhead.Load) string {
 		switch {
 		case row.Limit == r.Limit:
 			b.WriteString("  <- use this")
+		case row.Limit == r.Lean && r.showsLean():
+			b.WriteString("  <- or this, if calls never bunch or slow down together")
 		case r.Ceiling > 0 && row.Limit > r.Ceiling:
 			b.WriteString("  over the ceiling")
 		}
