@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -112,15 +110,6 @@ func TestBacklog(t *testing.T) {
 		l.drain(t)
 		assert.Len(t, order, 100)
 		assert.IsIncreasing(t, order)
-	})
-	inBubble(t, "gives way to live calls", func(t *testing.T) {
-		b := newBulkhead(t, bulkhead.Config{Limit: 20})
-		l := newLedger(t, b, 3000, eachTaking(100*time.Millisecond))
-		l.fill(t, 3000)
-		live := newFlow(1).steady(b, 40, 100*time.Millisecond, 10*time.Second).wait()
-		assert.Positive(t, l.Len(), "the backlog was busy throughout")
-		assert.Less(t, live.share(&live.rejected), 0.01)
-		l.drain(t)
 	})
 	inBubble(t, "uses the one slot that live calls leave", func(t *testing.T) {
 		b, begun := newBulkhead(t, bulkhead.Config{Limit: 10}), time.Now()
@@ -391,50 +380,17 @@ func TestBacklogAttempts(t *testing.T) {
 	}
 }
 
-func TestEveryBacklogItemEndsExactlyOnce(t *testing.T) {
-	for seed := range uint64(15) {
-		inBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
-			b := newBulkhead(t, bulkhead.Config{Limit: 4, Timeout: time.Second, Breaker: &bulkhead.BreakerConfig{Cooldown: time.Second}})
-			l := newLedger(t, b, 30, func(ctx context.Context, item int) error {
-				switch item % 12 {
-				case 0:
-					return errBoom
-				case 1:
-					panic("oops")
-				case 2:
-					runtime.Goexit()
-				case 3:
-					time.Sleep(1500 * time.Millisecond) // deaf to its context
-					return nil
-				}
-				return taking(time.Duration(item%7) * 20 * time.Millisecond)(ctx)
-			})
-			r := rand.New(rand.NewPCG(seed, 0))
-			var added []int
-			var live sync.WaitGroup
-			live.Go(func() { newFlow(seed).steady(b, 30, 100*time.Millisecond, 10*time.Second).wait() })
-			for item := range 200 {
-				time.Sleep(millis(r, 150))
-				if l.Add(t.Context(), item) == nil {
-					added = append(added, item)
-				}
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), millis(r, 8000))
-			defer cancel()
-			unfinished, _ := l.Shutdown(ctx)
-			for _, item := range unfinished {
-				l.note(item, "returned")
-			}
-			live.Wait()
-			time.Sleep(time.Hour) // for anything that might still come
-			require.Len(t, l.fates, len(added))
-			for _, item := range added {
-				assert.Len(t, l.fates[item], 1, "item %d", item)
-			}
-			b.ResetCircuit()
-			requireAllFree(t, b)
+func TestBadItemsLeaveLiveCallsTheirTrialAfterAnOutage(t *testing.T) {
+	for _, takes := range []time.Duration{time.Millisecond, 2 * time.Second} {
+		inBubble(t, fmt.Sprint("items of ", takes), func(t *testing.T) {
+			b := newBulkhead(t, bulkhead.Config{Limit: 20, Breaker: &bulkhead.BreakerConfig{}})
+			newFlow(1).send(5, 30*time.Second, func() func() error { return func() error { return b.Do(t.Context(), fail) } }).wait()
+			require.NotEqual(t, bulkhead.CircuitClosed, b.Stats().Circuit)
+			l := newLedger(t, b, 100, func(context.Context, int) error { time.Sleep(takes); return errBoom })
+			l.fill(t, 100)
+			live := newFlow(1).steady(b, 1, 3*time.Second, 5*time.Minute).wait()
+			assert.Greater(t, live.share(&live.served), 0.9)
+			l.drain(t)
 		})
 	}
 }
-
-func millis(r *rand.Rand, n int) time.Duration { return time.Duration(r.IntN(n)) * time.Millisecond }

@@ -1,11 +1,14 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
+	"math/rand/v2"
+	"runtime"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -15,9 +18,7 @@ import (
 	"github.com/bulkhead/bulkhead/internal/testenv"
 )
 
-// endlessWork keeps deferred work waiting on b until ctx ends, and then returns.
-type endlessWork func(ctx context.Context, t *testing.T, b *bulkhead.Bulkhead, fn func(context.Context) error)
-
+// endlessGroup and endlessBacklog keep deferred work waiting on b until ctx ends.
 func endlessGroup(ctx context.Context, _ *testing.T, b *bulkhead.Bulkhead, fn func(context.Context) error) {
 	g, ctx := b.Group(ctx)
 	for ctx.Err() == nil {
@@ -29,61 +30,132 @@ func endlessGroup(ctx context.Context, _ *testing.T, b *bulkhead.Bulkhead, fn fu
 func endlessBacklog(ctx context.Context, t *testing.T, b *bulkhead.Bulkhead, fn func(context.Context) error) {
 	var backlog *bulkhead.Backlog[int]
 	backlog, err := bulkhead.NewBacklog(b, bulkhead.BacklogConfig[int]{
-		Size: bulkhead.MaxLimit, OnGiveUp: func(context.Context, int, error) {},
-		Handle: func(ctx context.Context, _ int) error { _ = backlog.Add(context.Background(), 0); return fn(ctx) },
+		Size: 1000, OnGiveUp: func(context.Context, int, error) {},
+		Handle: func(ctx context.Context, _ int) error {
+			_ = backlog.Add(context.Background(), 0) // unless it is full already
+			return fn(ctx)
+		},
 	})
 	assert.NoError(t, err)
-	for range 2 * b.Stats().Limit {
-		assert.NoError(t, backlog.Add(ctx, 0))
+	for range min(2*b.Stats().Limit, 900) {
+		_ = backlog.Add(ctx, 0)
 	}
 	<-ctx.Done()
 	_, _ = backlog.Shutdown(ctx)
 }
 
-// Deferred work costs live calls about 1%, at any load, and with items that are
-// quicker or slower than they are. The work still gets done. One world can lose
-// more, when its run ends soon after a record burst.
-func TestDeferredWorkDoesNoHarmAndProgresses(t *testing.T) {
-	var kept, worlds float64
-	forEachSeed(t, 8, func(t *testing.T, seed uint64) {
-		w := drawTraffic(seed)
-		cfg := bulkhead.Config{Limit: w.slotsAtLoad(w.between(0.1, 1.2)), Timeout: bulkhead.NoTimeout}
-		if w.random.IntN(4) == 0 {
-			cfg.MaxWait = w.mean
-		}
-		ratio := w.between(0.3, 10)
-		itemTakes := time.Duration(ratio * float64(w.mean))
-		// The first collision cannot be foreseen, so the run must be long beside the first items.
-		calls := max(4000, int(50*ratio*float64(min(cfg.Limit, 100))))
-		work := []endlessWork{endlessGroup, endlessBacklog}[seed%2]
-		arrivals := w.arrivals(calls, 0)
-
-		var alone, beside int
-		var items atomic.Int64
-		synctest.Test(t, func(*testing.T) { alone = play(newBulkhead(cfg), arrivals) })
-		synctest.Test(t, func(t *testing.T) {
-			b := newBulkhead(cfg)
-			ctx, cancel := context.WithCancel(t.Context())
-			go func() {
-				defer cancel()
-				beside = play(b, arrivals)
-			}()
-			work(ctx, t, b, func(ctx context.Context) error { items.Add(1); return testenv.Taking(itemTakes)(ctx) })
+// addWork gives a world its arrivals, and returns deferred work to run beside them
+// that never runs out. Its items may be quicker or slower than the live calls.
+// They end with result, and add their slot time to spent.
+func (w *world) addWork(t *testing.T, result error, spent *atomic.Int64) func(context.Context, *bulkhead.Bulkhead) {
+	const mostItemsForEachCall = 3 // which keeps the test quick
+	ratio := logUniform(w.random, 0.3, 10)
+	takes, work := max(times(w.mean, ratio), times(time.Second, float64(w.limit)/w.rate/mostItemsForEachCall)), endlessBacklog
+	if result == nil && (w.timeout == 0 || takes < w.timeout) && w.random.IntN(2) == 0 {
+		work = endlessGroup
+	}
+	// The first collision cannot be foreseen, so the run must be long beside the first items.
+	w.extendScored(0, max(2000, int(50*ratio*float64(min(w.limit, 100)))))
+	return func(ctx context.Context, b *bulkhead.Bulkhead) {
+		work(ctx, t, b, func(ctx context.Context) error {
+			begun := time.Now()
+			err := testenv.Taking(takes)(ctx)
+			spent.Add(int64(time.Since(begun)))
+			return cmp.Or(err, result)
 		})
+	}
+}
 
-		// The work done is measured against the slot time that live calls left unused.
-		slotTime := float64(cfg.Limit) * arrivals[calls-1].at.Seconds()
-		used := float64(items.Load()) * itemTakes.Seconds() / (slotTime - float64(alone)*w.mean.Seconds())
-		world := fmt.Sprintf("%v, limit %d, MaxWait %v, items of %v", w, cfg.Limit, cfg.MaxWait, itemTakes)
-		t.Logf("%s: %.1f%% of live calls served alone, %.1f%% of those beside %d items in %.0f%% of the spare slot time",
-			world, 100*float64(alone)/float64(calls), 100*float64(beside)/float64(alone), items.Load(), 100*used)
-		assert.GreaterOrEqual(t, float64(beside), 0.97*float64(alone), world)
-		kept, worlds = kept+float64(beside)/float64(alone), worlds+1
-		require.GreaterOrEqual(t, items.Load(), int64(3), world)
-		if alone == calls && cfg.MaxWait == 0 {
-			assert.Greater(t, used, 0.1, world)
-		}
+// keptBesideWork returns the share of the requests served without deferred work
+// that are served beside it. A call fails whole when one of its legs is refused.
+func (w *world) keptBesideWork(t *testing.T, cfg bulkhead.Config, result error) float64 {
+	work := w.addWork(t, result, new(atomic.Int64))
+	alone := w.play(t, cfg, errBoom, nil)
+	if alone.served < float64(len(w.arrivals))/3 {
+		return math.NaN() // it hardly works even so
+	}
+	w.beside = work
+	return 1 - (1-w.play(t, cfg, errBoom, nil).served/alone.served)/float64(w.legs)
+}
+
+func TestDeferredWorkDoesNoHarm(t *testing.T) {
+	checkWorlds(t, 20, 0.97, func(w *world) float64 { return w.keptBesideWork(t, bulkhead.Config{}, nil) })
+}
+
+func TestFailingItemsDoNotLockOutLiveCalls(t *testing.T) {
+	checkWorlds(t, 21, 0.95, func(w *world) float64 {
+		return w.keptBesideWork(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}, Adaptive: &bulkhead.AdaptiveConfig{}}, errBoom)
 	})
-	t.Logf("on average, %.2f%% of the live calls were kept", 100*kept/worlds)
-	assert.GreaterOrEqual(t, kept/worlds, 0.985)
+}
+
+// The score is the work's slot time over what it should get: a hundredth of one
+// slot under any load, and a tenth of the spare slots if steady calls need under half.
+func TestDeferredWorkProgresses(t *testing.T) {
+	checkWorlds(t, 22, 0.9, func(w *world) float64 {
+		var spent atomic.Int64
+		w.beside = w.addWork(t, nil, &spent)
+		w.play(t, bulkhead.Config{}, errBoom, nil)
+		slots, atOnce := 0.01, w.rate*w.mean.Seconds()
+		if spare := float64(w.limit) - atOnce; w.burst == 1 && w.legs == 1 && atOnce > 5 && spare > atOnce {
+			slots = 0.1 * spare
+		}
+		return float64(spent.Load()) / float64(w.arrivals[len(w.arrivals)-1]) / slots
+	})
+}
+
+func TestEveryBacklogItemEndsExactlyOnce(t *testing.T) {
+	for seed := range uint64(15) {
+		testenv.InBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
+			cfg := bulkhead.Config{Limit: 4, PerKey: int(seed % 3), Timeout: time.Second, Breaker: &bulkhead.BreakerConfig{Cooldown: time.Second}}
+			b, r := newBulkhead(cfg), rand.New(rand.NewPCG(seed, 0))
+			var ends, added [200]atomic.Int64
+			backlog, err := bulkhead.NewBacklog(b, bulkhead.BacklogConfig[int]{
+				Size: 60, OnGiveUp: func(_ context.Context, item int, _ error) { ends[item].Add(1) },
+				Handle: func(ctx context.Context, item int) error {
+					err := misbehave(ctx, item)
+					if err == nil {
+						ends[item].Add(1)
+					}
+					return err
+				},
+			})
+			require.NoError(t, err)
+			for item := range added {
+				time.Sleep(times(150*time.Millisecond, r.Float64()))
+				for range 3 {
+					_ = b.Go(t.Context(), testenv.Taking(100*time.Millisecond))
+				}
+				if backlog.Add(b.WithKey(t.Context(), fmt.Sprint(item%5)), item) == nil {
+					added[item].Add(1)
+				}
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), times(time.Second, logUniform(r, 0.1, 10_000)))
+			defer cancel()
+			unfinished, _ := backlog.Shutdown(ctx)
+			for _, item := range unfinished {
+				ends[item].Add(1)
+			}
+			time.Sleep(2 * time.Hour) // for anything that might still come
+			for item := range added {
+				assert.Equal(t, added[item].Load(), ends[item].Load(), "item %d", item)
+			}
+			assert.Zero(t, b.Stats().InFlight+b.Stats().Waiting+backlog.Len())
+		})
+	}
+}
+
+// misbehave ends in each of the ways that a handler can.
+func misbehave(ctx context.Context, item int) error {
+	switch item % 12 {
+	case 0:
+		return errBoom
+	case 1:
+		panic("oops")
+	case 2:
+		runtime.Goexit()
+	case 3:
+		time.Sleep(1500 * time.Millisecond) // deaf to its context
+		return nil
+	}
+	return testenv.Taking(time.Duration(item%7) * 20 * time.Millisecond)(ctx)
 }

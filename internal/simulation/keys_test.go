@@ -89,7 +89,7 @@ func TestSharingCostsEqualKeysLittle(t *testing.T) {
 func TestHealthyHostsAreServedAmongThousands(t *testing.T) {
 	const hosts, badHosts, rate = 2000, 100, 400
 	timeouts, rest := []time.Duration{10 * time.Second}, 30*time.Second
-	if *seeds > 0 {
+	if *worldCount > 0 {
 		timeouts, rest = []time.Duration{time.Second, 3 * time.Second, 10 * time.Second, 30 * time.Second, time.Minute}, 2*time.Minute
 	} else if testing.Short() {
 		t.Skip("takes a few seconds")
@@ -97,24 +97,22 @@ func TestHealthyHostsAreServedAmongThousands(t *testing.T) {
 	for _, timeout := range timeouts {
 		for name, bad := range map[string]visit{"dead": {takes: time.Millisecond, fails: true}, "hung": {takes: time.Hour}} {
 			t.Run(fmt.Sprint(name, ", timeout ", timeout), func(t *testing.T) {
-				forEachSeed(t, 1, func(t *testing.T, seed uint64) {
-					w := &world{random: rand.New(rand.NewPCG(seed, 44)), rate: rate, burst: 1, mean: 100 * time.Millisecond, sigma: 0.5}
-					w.extend(time.Minute+2*timeout, 0)
-					w.extendScored(rest, 0)
-					visits, offered := w.visits(hosts-badHosts), 0.0
-					for i := range visits {
-						if n := w.random.IntN(hosts); n < badHosts {
-							bad.at, bad.key = visits[i].at, fmt.Sprint("bad", n)
-							visits[i] = bad
-						} else if visits[i].tally == scored {
-							offered++
-						}
+				w := &world{random: rand.New(rand.NewPCG(*worldSeed, 44)), rate: rate, burst: 1, mean: 100 * time.Millisecond, sigma: 0.5}
+				w.extend(time.Minute+2*timeout, 0)
+				w.extendScored(rest, 0)
+				visits, offered := w.visits(hosts-badHosts), 0.0
+				for i := range visits {
+					if n := w.random.IntN(hosts); n < badHosts {
+						bad.at, bad.key = visits[i].at, fmt.Sprint("bad", n)
+						visits[i] = bad
+					} else if visits[i].tally == scored {
+						offered++
 					}
-					cfg := bulkhead.Config{Limit: 100, PerKey: 3, Timeout: timeout, Breaker: &bulkhead.BreakerConfig{}}
-					served := replay(t, cfg, withKey, visits)[scored] / offered
-					t.Logf("healthy hosts were served %.2f%%", 100*served)
-					assert.GreaterOrEqual(t, served, 0.99)
-				})
+				}
+				cfg := bulkhead.Config{Limit: 100, PerKey: 3, Timeout: timeout, Breaker: &bulkhead.BreakerConfig{}}
+				served := replay(t, cfg, withKey, visits)[scored] / offered
+				t.Logf("healthy hosts were served %.2f%%", 100*served)
+				assert.GreaterOrEqual(t, served, 0.99)
 			})
 		}
 	}

@@ -44,6 +44,9 @@ type world struct {
 	hangs bool // when it is down, instead of failing at once
 	warm  bool // it works for a while before it goes down
 
+	// beside, if set, uses the bulkhead too. Its context ends with the last call.
+	beside func(context.Context, *bulkhead.Bulkhead)
+
 	arrivals       []time.Duration
 	downAt, upAt   time.Duration
 	firstScoredOne int // an index into arrivals
@@ -142,7 +145,13 @@ func (w *world) play(t *testing.T, cfg bulkhead.Config, failure error, skip func
 	synctest.Test(t, func(*testing.T) {
 		cfg.Limit, cfg.Timeout, cfg.MaxWait = w.limit, cmp.Or(w.timeout, bulkhead.NoTimeout), w.maxWait
 		b, begun := newBulkhead(cfg), time.Now()
-		var calls sync.WaitGroup
+		var calls, others sync.WaitGroup
+		ctx, cancel := context.WithCancel(context.Background())
+		defer others.Wait()
+		defer cancel()
+		if w.beside != nil {
+			others.Go(func() { w.beside(ctx, b) })
+		}
 		var mu sync.Mutex
 		var lastEnd time.Duration
 		for i, at := range w.arrivals {
