@@ -92,6 +92,17 @@ func (c *Counts) Since(earlier *Counts) (diff Counts) {
 	return diff
 }
 
+// SumOfSquares estimates the sum of the observations' squares, in seconds squared.
+// It takes each to be at the geometric middle of its bucket, and at most the highest bound.
+func (c *Counts) SumOfSquares() (sum float64) {
+	var lower float64
+	for i, n := range c {
+		upper := float64(bounds[min(i, len(bounds)-1)])
+		sum, lower = sum+float64(n)*lower*upper, upper
+	}
+	return sum / float64(time.Second*time.Second)
+}
+
 // Quantile estimates the duration that a share q of the observations do not
 // exceed. It is 0 without observations, and at most the highest bound.
 func (c *Counts) Quantile(q float64) time.Duration {

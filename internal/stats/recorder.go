@@ -53,7 +53,7 @@ type Recorder struct {
 	mu        sync.Mutex // guards the next four fields, and reading the histograms
 	recent    window.Ring[traffic]
 	latencies window.Ring[histogram.Counts]
-	normal    normalLatency
+	learner   learner
 	history   history
 
 	// successes holds the latency of the calls that succeeded, which also counts
@@ -150,7 +150,7 @@ func (r *Recorder) ReadPast(p *Past) {
 	var t Totals
 	now, _ := r.readLocked(&t)
 	r.history.read(now, &t, p)
-	p.Normal = r.normal.mean()
+	p.Normal = seconds(r.learner.normal().mean)
 }
 
 // readLocked reads the counters into t, brings the windows up to the present,
@@ -169,7 +169,7 @@ func (r *Recorder) readLocked(t *Totals) (now clock.Time, total traffic) {
 
 	total = traffic{
 		offered: uint32(t.Counts[Admitted]), ended: uint32(t.Latency.Total()), succeeded: uint32(t.Counts[Succeeded]),
-		crowdedOut: uint32(t.Counts[WouldReject]), busySeconds: t.LatencySeconds,
+		crowdedOut: uint32(t.Counts[WouldReject]), busySeconds: t.LatencySeconds, squares: t.Latency.SumOfSquares(),
 	}
 	for reason, cause := range r.causes {
 		t.Rejected[reason] = r.rejected[reason].Load()
@@ -187,19 +187,29 @@ func (r *Recorder) readLocked(t *Totals) (now clock.Time, total traffic) {
 	if r.recent.Due(now) {
 		r.recent.Advance(now, sample)
 		r.latencies.Advance(now, func(clock.Time) histogram.Counts { return t.Latency })
-		r.normal.learn(now, total)
+		r.learner.learn(now, sample(now), uint32(t.Counts[Admitted]))
 		r.history.advance(now, t)
 	}
 	return now, sample(now)
 }
 
-// LastMinute sums up the last minute of a pool that now has limit slots.
-func (r *Recorder) LastMinute(limit int) Minute {
+// LastMinute sums up the last minute. slowCall is what counts as slow while the
+// normal latency is unknown, or calls fail.
+func (r *Recorder) LastMinute(running Running, slowCall time.Duration) Minute {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var t Totals
-	now, total := r.readLocked(&t)
+	var totals Totals
+	now, total := r.readLocked(&totals)
 	_, earlier := r.latencies.Oldest(now)
-	latencies := t.Latency.Since(earlier)
-	return newMinute(&r.recent, now, total, latencies.Quantile(0.99), r.normal.mean(), limit)
+	from, base := r.recent.Oldest(now)
+	t, span, latencies := total.since(base), now.Sub(from), totals.Latency.Since(earlier)
+	n, p99 := r.learner.normal(), latencies.Quantile(0.99)
+	past, present := newPast(&r.recent, now, total)
+	return Minute{
+		Span: span, Offered: int(t.offered), CrowdedOut: int(t.crowdedOut), Ended: int(t.ended), Succeeded: int(t.succeeded),
+		MostlySucceeded: t.mostlySucceeded(), Saturation: t.saturation(span), Pressure: t.pressure(span), FullAt: t.fullAt(),
+		StillFull: present.fullTime > 0, Mean: seconds(t.meanSeconds()), P99: p99,
+		Condition: condition(past, present, running, n, p99, slowCall), Present: seconds(present.meanSeconds()), Oldest: running.oldest,
+		Normal: seconds(n.mean), Watched: r.learner.watched(), SawUnsaturated: r.learner.sawUnsaturated(), FutileAbove: r.learner.futileAbove(now),
+	}
 }

@@ -23,12 +23,12 @@ func TestTotalsLastAndTheMinuteForgets(t *testing.T) {
 		full.Set(4)
 		time.Sleep(900 * time.Millisecond)
 		full.Set(0)
-		m := r.LastMinute(4)
+		m := r.LastMinute(Running{}, time.Second)
 		assert.Equal(t, []int{5, 1, 3, 2}, []int{m.Offered, m.CrowdedOut, m.Ended, m.Succeeded})
 
 		r.Tick()
 		time.Sleep(2 * time.Minute)
-		assert.Zero(t, r.LastMinute(4).Offered)
+		assert.Zero(t, r.LastMinute(Running{}, time.Second).Offered)
 		var totals Totals
 		r.Read(&totals)
 		assert.Equal(t, []uint64{3, 2, 1, 3}, []uint64{totals.Counts[Admitted], totals.Counts[Succeeded], totals.Counts[TimedOut], r.Rejected()})

@@ -1,0 +1,61 @@
+package simulation
+
+import (
+	"context"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/testenv"
+)
+
+// everyMinute has use called with the advice, beside the world's calls.
+func (w *world) everyMinute(use func(*bulkhead.Bulkhead, bulkhead.Advice)) {
+	w.beside = func(ctx context.Context, b *bulkhead.Bulkhead) {
+		for testenv.Taking(time.Minute)(ctx) == nil {
+			use(b, b.Advise())
+		}
+	}
+}
+
+// The traffic drifts by up to a quarter a minute, between half and twice its first rate.
+func TestFollowingAdviceServesWhatASufficientLimitDoes(t *testing.T) {
+	checkWorlds(t, 23, 0.995, func(w *world) float64 {
+		w.limit = 10_000
+		first := w.rate
+		for range 20 {
+			w.extend(time.Minute, 0)
+			w.rate = min(max(w.rate*logUniform(w.random, 0.8, 1.25), first/2), 2*first)
+		}
+		alone, lowest := w.play(t, bulkhead.Config{}, errBoom, nil), w.limit
+		w.everyMinute(func(b *bulkhead.Bulkhead, a bulkhead.Advice) {
+			assert.NoError(t, b.SetLimit(a.Limit))
+			lowest = min(lowest, a.Limit)
+		})
+		followed := w.play(t, bulkhead.Config{}, errBoom, nil)
+		if lowest == w.limit {
+			return math.NaN() // too few calls succeed for any advice
+		}
+		return followed.served / alone.served
+	})
+}
+
+// The score is the share of minutes in which a dependency that never changes is not called slow.
+func TestSteadyLatencyIsNotCalledSlow(t *testing.T) {
+	checkWorlds(t, 24, 0.85, func(w *world) float64 {
+		w.timeout, w.deadline, w.errorShare = 0, 0, 0
+		w.sigma *= 1.5
+		w.extend(30*time.Minute, 0)
+		var minutes, slow float64
+		w.everyMinute(func(_ *bulkhead.Bulkhead, a bulkhead.Advice) {
+			if minutes++; a.Verdict == bulkhead.VerdictDependencySlow {
+				slow++
+			}
+		})
+		w.play(t, bulkhead.Config{}, errBoom, nil)
+		return 1 - slow/minutes
+	})
+}
