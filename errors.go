@@ -37,7 +37,7 @@ const (
 	ReasonShutdown                  // the bulkhead or backlog is shut down
 	ReasonDisabled                  // the limit was set to 0
 	ReasonReserved                  // the free slots are kept from Background calls
-	ReasonKeyFull                   // the call's key has used its slots, or its places in the queue
+	ReasonKeyFull                   // the call's key holds PerKey slots, or must give way to keys that use less
 	ReasonDeadline                  // given the wait, the call could not finish before its deadline
 	ReasonBacklogFull               // the backlog holds all that it may
 )

@@ -176,6 +176,107 @@ func TestPerKey(t *testing.T) {
 	})
 }
 
+func TestFairSharing(t *testing.T) {
+	fair := bulkhead.Config{Limit: 10, PerKey: bulkhead.MaxLimit}
+	// hog has one key take the whole pool, and another be refused for it.
+	hog := func(t *testing.T) (b *bulkhead.Bulkhead, heavy, light context.Context, held []*bulkhead.Permit) {
+		b = newBulkhead(t, fair)
+		heavy, light = b.WithKey(t.Context(), "heavy"), b.WithKey(t.Context(), "light")
+		held = holdWith(heavy, t, b, 10)
+		require.Equal(t, bulkhead.ReasonFull, rejection(t, b.Do(light, succeed)).Reason)
+		return b, heavy, light, held
+	}
+	inBubble(t, "a key that is alone can use every slot, however often it is refused", func(t *testing.T) {
+		b := newBulkhead(t, fair)
+		alone := b.WithKey(t.Context(), "alone")
+		for range 20 {
+			held := holdWith(alone, t, b, 10)
+			assert.Equal(t, bulkhead.ReasonFull, rejection(t, b.Do(alone, succeed)).Reason)
+			time.Sleep(time.Second)
+			release(held)
+		}
+	})
+	inBubble(t, "a key that was refused has first claim on the next slot", func(t *testing.T) {
+		b, heavy, light, held := hog(t)
+		held[0].Release(nil)
+		assert.Equal(t, bulkhead.ReasonKeyFull, rejection(t, b.Do(heavy, succeed)).Reason)
+		require.NoError(t, b.Do(light, succeed))
+		require.NoError(t, b.Do(b.WithPriority(heavy, bulkhead.Urgent), succeed))
+		held[1].Release(nil)
+		require.NoError(t, b.Do(heavy, succeed), "one refusal keeps one slot")
+	})
+	inBubble(t, "the claim ends when the key has gone away", func(t *testing.T) {
+		b, heavy, _, held := hog(t)
+		held[0].Release(nil)
+		time.Sleep(24 * time.Hour)
+		require.NoError(t, b.Do(heavy, succeed))
+	})
+	inBubble(t, "the claim ends when the key has been served for long", func(t *testing.T) {
+		b, heavy, light, held := hog(t)
+		held[0].Release(nil)
+		for range 500 {
+			require.NoError(t, b.Do(light, succeed))
+		}
+		require.NoError(t, b.Do(heavy, succeed))
+	})
+	inBubble(t, "calls without a key have a claim too", func(t *testing.T) {
+		b := newBulkhead(t, fair)
+		heavy := b.WithKey(t.Context(), "heavy")
+		held := holdWith(heavy, t, b, 10)
+		rejection(t, b.Do(t.Context(), succeed))
+		held[0].Release(nil)
+		rejection(t, b.Do(heavy, succeed))
+		require.NoError(t, b.Do(t.Context(), succeed))
+	})
+	inBubble(t, "only background calls give way to background calls", func(t *testing.T) {
+		b := newBulkhead(t, fair)
+		heavy := b.WithKey(t.Context(), "heavy")
+		held := holdWith(heavy, t, b, 10)
+		rejection(t, b.Do(b.WithPriority(b.WithKey(t.Context(), "light"), bulkhead.Background), succeed))
+		held[0].Release(nil)
+		rejection(t, b.Do(b.WithPriority(heavy, bulkhead.Background), succeed))
+		require.NoError(t, b.Do(heavy, succeed))
+	})
+	inBubble(t, "the lightest key's waiters go first, and take a place in a full queue", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, PerKey: bulkhead.MaxLimit, MaxWait: time.Second, MaxQueue: 3})
+		heavy, l := b.WithKey(t.Context(), "heavy"), lineup{b: b}
+		held := holdWith(heavy, t, b, 10)
+		l.join(heavy, "heavy 1")
+		l.join(heavy, "heavy 2")
+		last := l.join(heavy, "heavy 3")
+		l.join(b.WithKey(t.Context(), "light"), "light")
+		assert.Equal(t, bulkhead.ReasonQueueFull, rejection(t, <-last).Reason)
+		held[0].Release(nil)
+		assert.Equal(t, []string{"light", "heavy 1", "heavy 2"}, l.ran())
+	})
+	inBubble(t, "a capped key's burst is served when the pool is idle", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 100, PerKey: 3, MaxWait: 2 * time.Second})
+		var calls sync.WaitGroup
+		for range 20 {
+			calls.Go(func() { assert.NoError(t, b.Do(b.WithKey(t.Context(), "a"), taking(100*time.Millisecond))) })
+		}
+		calls.Wait()
+	})
+	inBubble(t, "a quick key is not refused for a slow key's latency", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, PerKey: bulkhead.MaxLimit, MaxWait: time.Second})
+		call := func(key string, takes time.Duration) error {
+			ctx, cancel := context.WithTimeout(b.WithKey(t.Context(), key), time.Second)
+			defer cancel()
+			return b.Do(ctx, taking(takes))
+		}
+		for range 5 {
+			require.NoError(t, call("quick", time.Millisecond))
+		}
+		for range 40 {
+			require.NoError(t, call("slow", 990*time.Millisecond))
+		}
+		held := hold(t, b, 10)
+		assert.Equal(t, bulkhead.ReasonDeadline, rejection(t, call("slow", 990*time.Millisecond)).Reason)
+		time.AfterFunc(500*time.Millisecond, func() { release(held) })
+		require.NoError(t, call("quick", time.Millisecond))
+	})
+}
+
 func TestQueueDoesNotWasteSlots(t *testing.T) {
 	const latency = 100 * time.Millisecond
 	within := func(ctx context.Context, b *bulkhead.Bulkhead, d time.Duration, fn func(context.Context) error) error {
@@ -227,6 +328,20 @@ func TestQueueDoesNotWasteSlots(t *testing.T) {
 		}
 		calls.Wait()
 		assert.GreaterOrEqual(t, b.Stats().Succeeded, uint64(270))
+	})
+	inBubble(t, "calls that cannot wait out a burst do not close the queue to the next", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, MaxWait: time.Minute, MaxQueue: 100})
+		for range 5 {
+			var calls sync.WaitGroup
+			for range 50 {
+				calls.Go(func() { assert.NoError(t, within(t.Context(), b, time.Minute, taking(latency))) })
+				synctest.Wait()
+				calls.Go(func() { _ = within(t.Context(), b, 2*latency, taking(latency)) })
+				synctest.Wait()
+			}
+			calls.Wait()
+		}
+		assert.Positive(t, b.Stats().RejectedBy[bulkhead.ReasonDeadline])
 	})
 	inBubble(t, "a full key is judged by its own calls", func(t *testing.T) {
 		b, f := newBulkhead(t, bulkhead.Config{Limit: 50, PerKey: 5, MaxWait: time.Second, MaxQueue: 1000}), newFlow(1)

@@ -2,6 +2,8 @@ package bench
 
 import (
 	"context"
+	"errors"
+	"io"
 	"runtime"
 	"strconv"
 	"sync"
@@ -65,18 +67,87 @@ func BenchmarkWaiters(b *testing.B) {
 	}, 10, 10_000)
 }
 
-// BenchmarkKeys takes turns among n keys.
-func BenchmarkKeys(b *testing.B) {
+// BenchmarkWaitersBare is BenchmarkWaiters on a channel with a timer for each
+// wait. It shows what so many goroutines cost, whatever they wait for.
+func BenchmarkWaitersBare(b *testing.B) {
 	sizes(b, func(b *testing.B, n int) {
-		pool, keys, i := ours(bulkhead.Config{Limit: 100, PerKey: 5}), make([]string, n), 0
-		for i := range keys {
-			keys[i] = "tenant-" + strconv.Itoa(i)
+		slot, done := make(chan struct{}), make(chan struct{})
+		var started, waiters sync.WaitGroup
+		left := b.N // guarded by the one slot
+		take := func() bool {
+			timer := time.NewTimer(time.Minute)
+			defer timer.Stop()
+			select {
+			case <-slot:
+				return true
+			case <-timer.C:
+			case <-done:
+			}
+			return false
 		}
-		loop(b, func() error {
-			i++
-			return pool.Do(pool.WithKey(background, keys[i%n]), nothing)
-		})
-	}, 10, 100_000)
+		started.Add(n)
+		for range n {
+			waiters.Go(func() {
+				for started.Done(); take(); slot <- struct{}{} {
+					if left--; left == 0 {
+						b.StopTimer()
+						close(done)
+						return
+					}
+				}
+			})
+		}
+		started.Wait()
+		b.ResetTimer()
+		slot <- struct{}{}
+		waiters.Wait()
+		require.Zero(b, left)
+	}, 10, 10_000)
+}
+
+func sharedPool() *bulkhead.Bulkhead {
+	return ours(bulkhead.Config{Limit: 100, PerKey: bulkhead.MaxLimit, Breaker: &bulkhead.BreakerConfig{}})
+}
+
+func takeTurns(b *testing.B, pool *bulkhead.Bulkhead, n int) {
+	keys, i := make([]string, n), 0
+	for i := range keys {
+		keys[i] = "tenant-" + strconv.Itoa(i)
+	}
+	loop(b, func() error {
+		i++
+		return pool.Do(pool.WithKey(background, keys[i%n]), nothing)
+	})
+}
+
+// BenchmarkKeys takes turns among n keys, with fair sharing and circuits.
+func BenchmarkKeys(b *testing.B) {
+	sizes(b, func(b *testing.B, n int) { takeTurns(b, sharedPool(), n) }, 10, 10_000)
+}
+
+// BenchmarkKeysContended is BenchmarkKeys beside a key that holds most of the
+// pool and must leave room, and another whose circuit is open.
+func BenchmarkKeysContended(b *testing.B) {
+	sizes(b, func(b *testing.B, n int) {
+		pool := sharedPool()
+		for range 50 {
+			_ = pool.Do(pool.WithKey(background, "dead"), func(context.Context) error { return io.ErrUnexpectedEOF })
+		}
+		require.Equal(b, 1, pool.Stats().OpenKeys)
+		held := make([]*bulkhead.Permit, 100)
+		for i := range held {
+			var err error
+			held[i], err = pool.Acquire(pool.WithKey(background, "heavy"))
+			require.NoError(b, err)
+			defer held[i].Release(nil)
+		}
+		for range 100_000 { // enough for the room to outlast the run
+			_ = pool.Do(pool.WithKey(background, "light"), nothing)
+		}
+		held[0].Release(nil)
+		takeTurns(b, pool, n)
+		require.ErrorIs(b, pool.Do(pool.WithKey(background, "heavy"), nothing), bulkhead.ErrRejected)
+	}, 10, 10_000)
 }
 
 func liveHeap() float64 {
@@ -101,16 +172,28 @@ func BenchmarkIdleMemory(b *testing.B) {
 	}, 10, 1_000_000)
 }
 
-// BenchmarkGrowth makes ten million calls, each with a key of its own.
+// BenchmarkGrowth makes ten million calls, each with a key of its own, of which
+// a third fail. It starts once the bounded tables of keys are full.
 func BenchmarkGrowth(b *testing.B) {
-	pool := ours(bulkhead.Config{Limit: 100, PerKey: 5, Breaker: &bulkhead.BreakerConfig{}})
-	for b.Loop() {
-		before := liveHeap()
-		for i := range 10_000_000 {
-			if err := pool.Do(pool.WithKey(background, strconv.Itoa(i)), nothing); err != nil {
+	pool, i := sharedPool(), 0
+	someFail := func(context.Context) error {
+		if i%3 == 0 {
+			return io.ErrUnexpectedEOF
+		}
+		return nil
+	}
+	call := func(n int) {
+		for range n {
+			i++
+			if err := pool.Do(pool.WithKey(background, strconv.Itoa(1e9+i)), someFail); errors.Is(err, bulkhead.ErrRejected) {
 				b.Fatal(err)
 			}
 		}
+	}
+	call(1_000_000)
+	for b.Loop() {
+		before := liveHeap()
+		call(10_000_000)
 		b.ReportMetric(liveHeap()-before, "bytes")
 	}
 }

@@ -87,11 +87,12 @@ func (q *Queue) Check(c *Claim, free int, now clock.Time) Refusal {
 		if c.Nested { // so the calls without a key are not a party of their own
 			q.keys.setActive(&q.keys.unkeyed, false, now)
 		}
-		if k.waiting(c.Class) == 0 { // or it could pass its own waiters
-			q.update(k, k.held, now)
-		}
+		q.update(k, k.held, now)
 	}
 	refusal := q.mayTake(c.Class, k, free, now)
+	if refusal == None && k.waiting(c.Class) > 0 && !c.Nested {
+		refusal = Full // the slot has only just become its key's, and others came first
+	}
 	if c.MaxWait == 0 && (refusal == Full || refusal == GiveWay) {
 		q.refused(c.Class, k, now)
 	}

@@ -1,6 +1,7 @@
 package waitq
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -64,4 +65,32 @@ func TestGivingUpAfterAGrantKeepsTheSlot(t *testing.T) {
 	q.Dismiss(w, GaveUp, 0)
 	_, refusal := w.Result()
 	assert.Equal(t, None, refusal)
+}
+
+func TestKeysThatUseTheSameTakeTurns(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 10, Places: 10, PerKey: 10})
+	a1, a2, b1, b2 := join(t, &q, Normal, "a"), join(t, &q, Normal, "a"), join(t, &q, Normal, "b"), join(t, &q, Normal, "b")
+	for _, w := range []*Waiter{a1, b1, a2, b2} {
+		grantNext(t, &q, w)
+	}
+}
+
+func TestKeyThatWasHeavyDoesNotStayLastForGood(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 1, Places: 10, PerKey: 10})
+	now := visit(&q, "heavy", time.Minute, 0)
+	heavy, _ := q.Join(&Claim{Class: Normal, Key: "heavy"}, clock.Never, now)
+	for i := range 200 {
+		q.Join(&Claim{Class: Normal, Key: strconv.Itoa(i)}, clock.Never, now)
+		w := q.Next(1, now)
+		if w == heavy {
+			assert.Positive(t, i)
+			return
+		}
+		q.Grant(w, now)
+		now = now.Add(time.Second)
+		q.Release(w.key, now)
+	}
+	t.Error("it was never served")
 }
