@@ -628,6 +628,17 @@ func TestHTTPRejectedRetryOfASentRequestIsNotARejection(t *testing.T) {
 	}
 }
 
+// S3 can report an error in the body of a 200, which the SDK then retries.
+func TestHTTPRejectedRetryOfARequestThatSeemedToSucceedIsNotARejection(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{})
+	client := httpStubClient(b, func(*http.Request) (*http.Response, error) { return httpOK("<Error/>"), nil })
+	req := httpRequest(t.Context(), t, http.MethodPost, httpStubURL, nil)
+	req.Header.Set("Amz-Sdk-Invocation-Id", "1")
+	require.NoError(t, httpError(client.Do(req)))
+	bulkheadtest.Saturate(t, b)
+	assert.ErrorContains(t, httpError(client.Do(req)), "request was sent")
+}
+
 // assertNotRetryable asks what the AWS SDK asks.
 func assertNotRetryable(t *testing.T, err error) {
 	t.Helper()
@@ -673,6 +684,30 @@ func TestHTTPOnlyTheLastHopHasASay(t *testing.T) {
 		time.Sleep(time.Minute)
 		require.Equal(t, "500 last", httpText(client.Get(d.URL+"/2")))
 		assert.Equal(t, bulkhead.CircuitOpen, b.Stats().Circuit, "the trial's redirects are no success")
+
+		time.Sleep(time.Minute)
+		d.countDown(http.StatusOK)
+		for range 20 {
+			require.Equal(t, "200 last", httpText(client.Get(d.URL+"/2")))
+		}
+		assert.Equal(t, bulkhead.CircuitClosed, b.Stats().Circuit)
+	})
+}
+
+func TestHTTPTrialsHopHasItsSayThoughAnotherTrialBeganMeanwhile(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2, Breaker: &bulkhead.BreakerConfig{}})
+		httpTrip(t, b, func() { _ = b.Do(t.Context(), fail) })
+		time.Sleep(time.Minute)
+		d.countDown(http.StatusOK)
+		client := d.Client(b)
+		client.CheckRedirect = func(req *http.Request, _ []*http.Request) error {
+			req.Response.Body.Close()
+			hold(t, b, 1)
+			return nil
+		}
+		require.Equal(t, "200 last", httpText(client.Get(d.URL+"/1")))
+		assert.NoError(t, b.Do(t.Context(), succeed), "its success lets more calls through")
 	})
 }
 

@@ -68,6 +68,36 @@ func TestRetirementCutsNoStreamAndLeavesNothingOpen(t *testing.T) {
 	})
 }
 
+func TestClientOfNothingButLongStreamsFollowsItsName(t *testing.T) {
+	inMemory(t, "", func(t *testing.T, p bulkheadtest.Protocol) {
+		old, fresh := bulkheadtest.NewMemoryServer(t, p), bulkheadtest.NewMemoryServer(t, p)
+		old.Stream(30, time.Minute)
+		fresh.Stream(30, time.Minute)
+		n := networkTo(old)
+		time.AfterFunc(time.Second, func() { n.point(fresh) })
+		failed, _ := newClient(httpx.Shape{Size: 20}, n.wrap).offer(anyHost, time.Minute, 20*time.Minute)
+		assert.Zero(t, failed)
+		assert.LessOrEqual(t, old.Stats().Requests, 7)
+	})
+}
+
+func TestConnectionThatWasBusyDuringATrialIsRetiredAfterIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		old := bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1)
+		n := networkTo(old)
+		c := newClient(httpx.Shape{Size: 2}, n.wrap)
+		old.Stream(2, time.Second)
+		go func() { assert.NoError(t, c.get(anyHost)) }()
+		synctest.Wait()
+		old.Recover()
+		n.point(bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1))
+		require.NoError(t, c.trial(anyHost))
+		time.Sleep(3 * time.Second)
+		c.offer(anyHost, time.Second, 20*time.Second)
+		assert.Equal(t, 3, old.Stats().Requests, "the stream, the request that finds it old, and the one that carries Close")
+	})
+}
+
 func TestUpgradeNeverCarriesClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1)
