@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/httpx"
@@ -31,10 +32,11 @@ type exchange struct {
 	unwatch func() bool   // stops the call of abandon
 
 	reading  atomic.Bool
-	closed   atomic.Bool                     // by the caller
-	leak     atomic.Pointer[runtime.Cleanup] // reports a body that was never closed
-	result   atomic.Pointer[error]           // what Read returns from now on
-	once     sync.Once                       // closes body and releases permit; never held across a Read
+	touched  atomic.Bool           // Read has been called
+	closed   atomic.Bool           // by the caller
+	leak     atomic.Pointer[leak]  // set if its context ended first
+	result   atomic.Pointer[error] // what Read returns from now on
+	once     sync.Once             // closes body and releases permit; never held across a Read
 	closeErr error
 }
 
@@ -63,6 +65,9 @@ func (x *exchange) Read(buf []byte) (n int, err error) {
 	// no Read can start that Close does not know of.
 	x.reading.Store(true)
 	defer x.reading.Store(false)
+	if !x.touched.Load() {
+		x.touched.Store(true)
+	}
 	if x.result.Load() == nil {
 		x.permit.beginWait(stream.Dependency, clock.Now())
 		n, err = x.body.Read(buf)
@@ -83,7 +88,7 @@ func (x *exchange) Read(buf []byte) (n int, err error) {
 
 func (x *exchange) Close() error {
 	x.closed.Store(true)
-	x.stopLeakReport()
+	x.dropLeakIfClosed()
 	if x.result.CompareAndSwap(nil, &errBodyClosed) {
 		x.unwatch()
 		if x.reading.Load() {
@@ -99,24 +104,48 @@ func (x *exchange) Close() error {
 func (x *exchange) abandon() {
 	p, unread := x.permit, !x.reading.Load()
 	if x.fail(nil) && unread {
-		// The caller may only be busy between two reads, for any length of time. It is
-		// certain not to close the body once it can no longer reach it.
-		x.leak.Store(new(runtime.AddCleanup(x, p.b.reportLeak, describe(x.req).attrs())))
-		x.stopLeakReport()
+		x.watchForLeak()
 	}
 	_ = p.settings.log.RecoverAndLog(p.parent, x.end) // it logs a panic, and there is no caller to tell
 }
 
-func (x *exchange) stopLeakReport() {
-	if report := x.leak.Load(); report != nil && x.closed.Load() {
-		report.Stop()
+// unreadGrace is how long a caller has to close a body that it never began to read.
+const unreadGrace = 10 * time.Second
+
+// watchForLeak reports the body unless the caller still closes it. One that was
+// reading may be held up between two reads for any time, as a proxy is by its
+// client, so it has until the body can no longer be reached.
+func (x *exchange) watchForLeak() {
+	l := &leak{b: x.permit.b, request: describe(x.req)}
+	x.leak.Store(l)
+	x.dropLeakIfClosed()
+	runtime.AddCleanup(x, (*leak).report, l)
+	if !x.touched.Load() {
+		time.AfterFunc(unreadGrace, l.report)
 	}
 }
 
-// reportLeak has no context to log with: the caller's might keep the body reachable.
-func (b *Bulkhead) reportLeak(request []slog.Attr) {
-	b.stats.Count(stats.AbandonedBodies)
-	b.settings.Load().log.Write(context.Background(), slog.LevelWarn, "response body was not closed", request...)
+func (x *exchange) dropLeakIfClosed() {
+	if l := x.leak.Load(); l != nil && x.closed.Load() {
+		l.drop()
+	}
+}
+
+// leak is a body that may never be closed. It must not keep the body reachable,
+// as the caller's context might.
+type leak struct {
+	b       *Bulkhead
+	request target
+	settled atomic.Bool
+}
+
+func (l *leak) drop() { l.settled.Store(true) }
+
+func (l *leak) report() {
+	if !l.settled.Swap(true) {
+		l.b.stats.Count(stats.AbandonedBodies)
+		l.b.settings.Load().log.Write(context.Background(), slog.LevelWarn, "response body was not closed", l.request.attrs()...)
+	}
 }
 
 // fail makes err the result, and reports whether it was the first.

@@ -119,7 +119,9 @@ func TestHTTPOnlyABodyThatIsNeverClosedCountsAsAbandoned(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				client := d.Client(b)
 				for range 10 {
-					defer httpOpen(ctx, t, client, d.URL).Body.Close() // an hour after its context ends
+					resp := httpOpen(ctx, t, client, d.URL)
+					defer resp.Body.Close() // an hour after its context ends
+					require.NoError(t, json.NewDecoder(resp.Body).Decode(new(struct{})))
 				}
 				leaked := httpOpen(ctx, t, client, d.URL+"/secret?token=secret")
 				require.NoError(t, json.NewDecoder(leaked.Body).Decode(new(struct{})))
@@ -137,6 +139,23 @@ func TestHTTPOnlyABodyThatIsNeverClosedCountsAsAbandoned(t *testing.T) {
 			assert.Equal(t, map[string]string{"bulkhead": "dep", "method": "GET", "host": "127.0.0.1:0"}, record.attrs)
 		}
 	}
+}
+
+func TestHTTPBodyThatWasNeverReadCountsAsAbandonedOnceAfterTenSeconds(t *testing.T) {
+	httpInMemory(t, func(t *testing.T, d httpDep) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2, Timeout: time.Second})
+		client := d.Client(b)
+		late, leaked := httpOpen(t.Context(), t, client, d.URL), httpOpen(t.Context(), t, client, d.URL)
+		time.Sleep(10 * time.Second)
+		late.Body.Close()
+		assert.Zero(t, b.Stats().AbandonedBodies)
+		time.Sleep(2 * time.Second)
+		assert.EqualValues(t, 1, b.Stats().AbandonedBodies)
+		runtime.KeepAlive(leaked)
+		runtime.GC()
+		runtime.GC()
+		assert.EqualValues(t, 1, b.Stats().AbandonedBodies)
+	})
 }
 
 func TestHTTPPanicWhileFreeingAnAbandonedBodyIsLoggedAndNotFatal(t *testing.T) {

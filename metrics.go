@@ -43,7 +43,7 @@ type Stats struct {
 
 	Fallbacks       uint64 // calls that went to their fallbacks
 	Skipped         uint64 // rejections that DoOrSkip swallowed
-	AbandonedBodies uint64 // response bodies left open and unread when their context ended
+	AbandonedBodies uint64 // response bodies that were never closed, counted some time after their context ended
 	WouldReject     uint64 // those of Admitted that only DryRun let in
 
 	SaturatedTime time.Duration // total time at capacity, measured and not sampled

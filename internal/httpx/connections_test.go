@@ -3,6 +3,7 @@ package httpx_test
 import (
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptrace"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/bulkheadtest"
 	"github.com/bulkhead/bulkhead/internal/httpx"
 )
@@ -153,6 +155,24 @@ func TestServiceIsBackSoonAfterEveryConnectionDiesSilently(t *testing.T) {
 			failed, last := c.offer(anyHost, tc.interval, 30*time.Second)
 			assert.Positive(t, failed)
 			assert.Less(t, last, 6*time.Second)
+		})
+	}
+}
+
+func TestServiceIsBackWithin15SecondsOfASilentFailoverWithABreakerToo(t *testing.T) {
+	for _, interval := range []time.Duration{20 * time.Millisecond, 200 * time.Millisecond, 2 * time.Second} {
+		inMemory(t, interval.String(), func(t *testing.T, p bulkheadtest.Protocol) {
+			server := bulkheadtest.NewMemoryServer(t, p)
+			n := networkTo(server)
+			guarded := bulkhead.NewClient(bulkhead.MustNew(bulkhead.Config{
+				Name: "dep", Limit: 20, Timeout: 3 * time.Second, Breaker: &bulkhead.BreakerConfig{}, Logger: slog.New(slog.DiscardHandler),
+			}), &bulkhead.ClientOptions{WrapTransport: n.wrap})
+			c := newClient(httpx.Shape{Plain: true}, func(*http.Transport) http.RoundTripper { return guarded.Transport })
+			burst(t, c, server, 20)
+			n.epoch.Add(1)
+			failed, last := c.offer(anyHost, interval, 30*time.Second)
+			assert.Positive(t, failed)
+			assert.Less(t, last, 15*time.Second)
 		})
 	}
 }
