@@ -31,7 +31,9 @@ type Timer struct {
 	since    clock.Time // when the side last changed, or the dependency last delivered
 	onCaller time.Duration
 	longest  time.Duration // of the dependency's silences before since
-	excused  time.Duration // see AddNested
+
+	beforeNested time.Duration // the caller's time when the latest nested call began
+	excused      time.Duration // of the present silence, because a nested call was delivering
 
 	idleLimit time.Duration
 	onIdle    func()
@@ -72,15 +74,30 @@ func (t *Timer) End(side Side, now clock.Time) {
 	t.setAlarmLocked(now)
 }
 
-// AddNested takes in a nested call that ran for took. Of that time, only its
-// latency adds to the latency of this call.
-func (t *Timer) AddNested(took time.Duration, r Reading) {
+// BeginNested notes that a nested call starts.
+func (t *Timer) BeginNested(now clock.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.callersTurnLocked() { // otherwise that time is counted already
-		t.onCaller += r.OnCaller
-		t.excused += took - r.Latency
-	}
+	t.beforeNested = t.readLocked(now).OnCaller
+}
+
+// ReadNested is Read while a nested call runs, whose own times are r.
+func (t *Timer) ReadNested(now clock.Time, r Reading) Reading {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// Both may have timed the same wait, as a handler and its reverse proxy do.
+	r.OnCaller = max(t.readLocked(now).OnCaller, t.beforeNested+r.OnCaller)
+	return r
+}
+
+// EndNested takes in a nested call that ran for took. Of that time, only its
+// latency adds to the latency of this call.
+func (t *Timer) EndNested(now clock.Time, took time.Duration, r Reading) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	own := t.readLocked(now)
+	t.onCaller += max(t.beforeNested+r.OnCaller-own.OnCaller, 0)
+	t.excused += min(took-r.Latency, own.Silence)
 }
 
 // Read returns the times up to now.

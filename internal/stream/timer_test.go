@@ -33,8 +33,22 @@ func TestTimeIsSplitBetweenTheSides(t *testing.T) {
 
 func TestNestedStreamAddsOnlyItsLatency(t *testing.T) {
 	var timer Timer
-	timer.AddNested(time.Minute, Reading{OnCaller: 40 * time.Second, Latency: time.Second})
+	timer.EndNested(clock.Time(time.Minute), time.Minute, Reading{OnCaller: 40 * time.Second, Latency: time.Second})
 	assert.Equal(t, Reading{OnCaller: 40 * time.Second, Latency: 3 * time.Second, Silence: 3 * time.Second}, timer.Read(clock.Time(62*time.Second)))
+}
+
+func TestWaitThatBothCallsTimedCountsOnce(t *testing.T) {
+	const second = clock.Time(time.Second)
+	var timer Timer
+	timer.Begin(Caller, 0)
+	timer.End(Caller, second)
+	timer.BeginNested(second)
+	timer.Begin(Caller, 2*second)
+	timer.End(Caller, 5*second)
+	nested := Reading{OnCaller: 4 * time.Second, Latency: time.Second}
+	assert.Equal(t, 5*time.Second, timer.ReadNested(6*second, nested).OnCaller)
+	timer.EndNested(6*second, 5*time.Second, nested)
+	assert.Equal(t, Reading{OnCaller: 5 * time.Second, Latency: 2 * time.Second, Silence: 2 * time.Second}, timer.Read(8*second))
 }
 
 func TestOnlyALongWaitForTheDependencyIsIdle(t *testing.T) {
