@@ -4,10 +4,12 @@ EACH := set -e; for m in $(MODULES); do echo "== $$m"; cd "$(CURDIR)/$$m";
 
 FLAGS ?=
 ROUNDS ?= 5
+SEED ?= 1
+SEEDS ?= 10
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: test test-new-grpc quick lint bench bench-adapters soak install-check
+.PHONY: test test-new-grpc quick lint arena bench bench-adapters soak install-check
 
 # Add flags for go test with, for example, FLAGS=-race.
 test:
@@ -32,6 +34,10 @@ lint: $(LINT)
 $(LINT):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint "$@"
+
+# Prints the tables of calls served, over SEEDS worlds from SEED, and redraws the chart.
+arena:
+	@go -C bench/arena test -run Report -timeout 1h -seed $(SEED) -seeds $(SEEDS) -chart "$(CURDIR)/docs/arena.svg"
 
 # Each round runs every contestant once, so that drift in the machine hits all alike.
 bench:
