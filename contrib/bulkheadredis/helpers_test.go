@@ -146,6 +146,16 @@ func join(t *testing.T, v *redistest.Virtual, cfg bulkheadredis.Config) *replica
 	return r
 }
 
+// greedy adds a replica that always wants more than the total. Its callers wait
+// for slots, so its demand never dips.
+func greedy(t *testing.T, v *redistest.Virtual, cfg bulkheadredis.Config) *replica {
+	t.Helper()
+	r := newReplica(t, bulkhead.Config{MaxWait: time.Hour, Limit: 100})
+	require.NoError(t, r.tryJoin(t.Context(), v, redistest.Perfect, cfg))
+	r.press(2*cfg.Total, briefly)
+	return r
+}
+
 func (r *replica) share() int { return r.Stats().Limit }
 
 // press keeps n callers at work until stop is called or the test ends.

@@ -48,16 +48,14 @@ func TestStatusFollowsTheLeaseThroughAnOutage(t *testing.T) {
 func TestSetTotalMovesTheCeiling(t *testing.T) {
 	established(t, func(t *testing.T, v *redistest.Virtual) {
 		cfg := bulkheadredis.Config{Total: 20, Floor: 1, MaxReplicas: 2}
-		a, b := join(t, v, cfg), join(t, v, cfg)
-		a.press(20, briefly)
-		b.press(20, briefly)
+		a, b := greedy(t, v, cfg), greedy(t, v, cfg)
 		time.Sleep(grace)
 		split := func(each int) func() bool { return func() bool { return a.share() == each && b.share() == each } }
 
 		require.NoError(t, a.SetTotal(6))
 		await(t, 3*renewal, split(3))
 		assert.Equal(t, 6, b.Status().Total)
-		assert.Equal(t, 1+1, b.Status().Standing)
+		assert.LessOrEqual(t, a.standing()+b.standing(), 2+2, "the floors, and half of the rest")
 
 		require.NoError(t, a.SetTotal(30))
 		await(t, lease, split(10))

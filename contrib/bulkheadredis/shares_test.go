@@ -189,10 +189,11 @@ func TestFleetRejectsFewCalls(t *testing.T) {
 					require.NoError(t, r.tryJoin(t.Context(), v, distant(time.Millisecond), bulkheadredis.Config{Total: loadTotal}))
 					replicas = append(replicas, r)
 				}
+				time.Sleep(grace / 2) // so that they have standing shares
 				var load sync.WaitGroup
 				for i, r := range replicas {
 					load.Go(func() {
-						arrive(t.Context(), uint64(i), tt.rateOf(i), span, func() {
+						arrive(t.Context(), *firstSeed+uint64(i), tt.rateOf(i), span, func() {
 							_ = r.Do(t.Context(), func(context.Context) error { provider.serve(loadCall); return nil })
 						})
 					})

@@ -136,10 +136,10 @@ func TestStandingSharesFollowDemand(t *testing.T) {
 
 func TestReplicaInTouchGivesUpItsStandingShareToOneInNeed(t *testing.T) {
 	established(t, func(t *testing.T, v *redistest.Virtual) {
-		idle, busy := join(t, v, bulkheadredis.Config{Total: 20}), join(t, v, bulkheadredis.Config{Total: 20})
+		idle := join(t, v, bulkheadredis.Config{Total: 20})
 		time.Sleep(grace)
-		require.Equal(t, 5, idle.standing())
-		busy.press(30, briefly)
+		require.Equal(t, 10, idle.standing())
+		busy := greedy(t, v, bulkheadredis.Config{Total: 20})
 		await(t, 3*renewal, func() bool { return busy.share() == 20 })
 	})
 }
@@ -163,10 +163,8 @@ func TestLostReplicasStandingShareReturnsAfterGracePlusTimeout(t *testing.T) {
 			established(t, func(t *testing.T, v *redistest.Virtual) {
 				cfg := bulkheadredis.Config{Total: 20}
 				snapshot := v.Do("DUMP", fleetKey).Val()
-				lost, heir := join(t, v, cfg), join(t, v, cfg)
-				lost.press(20, briefly)
-				heir.press(20, briefly)
-				time.Sleep(2*grace + renewal/2)
+				lost, heir := greedy(t, v, cfg), greedy(t, v, cfg)
+				time.Sleep(grace + renewal/2)
 				kept := lost.standing()
 				require.InDelta(t, 5, kept, 1)
 				require.Equal(t, 10-kept, heir.standing())

@@ -218,8 +218,8 @@ local server = type(info) == 'string' and info:match('run_id:(%x+)')
 
 -- A first start looks the same as a key that has vanished, so it counts as one.
 local lost = not fleet or mayHaveLostState(fleet, old, server, leased or stands)
-fleet = fleet or {server = '', since = 0, frozen = 0, tickets = 0, leaseSpan = 0, graceSpan = 0}
-if lost then fleet.server, fleet.since = server or fleet.server, max(now, fleet.since + 1) end
+fleet = fleet or {server = '', frozen = 0, tickets = 0, leaseSpan = 0, graceSpan = 0}
+if lost then fleet.server, fleet.since = server or fleet.server, now end
 local unsurveyed = fleet.claimsSince ~= fleet.since -- the first release moves `since` too
 if unsurveyed then fleet.claimsSince, fleet.claims, fleet.recovers = fleet.since, 0, fleet.recovers or 0 end
 
@@ -259,7 +259,6 @@ if unsurveyed or math.abs(now - fleet.surveyed) >= fleet.replicas / 5 or me.tota
 else
   fleet.used = fleet.used + charge(me) - (old and charge(old) or 0)
   fleet.floors = fleet.floors + me.floor - (old and old.floor or 0)
-  fleet.standing = fleet.standing + me.standing - (old and old.standing or 0)
   fleet.leaseSpan, fleet.graceSpan = max(fleet.leaseSpan, leaseSpan), max(fleet.graceSpan, graceSpan)
 end
 if joining and pool(fleet) < 0 then

@@ -108,6 +108,41 @@ func TestClaimedSlotsMoveAfterLostStateAndCountOnce(t *testing.T) {
 	})
 }
 
+func TestClaimedShareOfASilentReplicaIsKeptForItsGrace(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, heir := standingPeer(t, v, "a"), standingPeer(t, v, "heir")
+		heir.Grace, heir.Usual = 60_000, nil // so that a's record ends before the set-aside does
+		keepUp(32, 1, a)
+		v.Do("DEL", key)
+		settle(1, heir, a)
+		keepUp(20, 10, heir)
+		assert.Equal(t, 5, heir.Share)
+	})
+}
+
+func TestLiveReplicasSplitTheStandingSlotsThatADeadOneLeaves(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		dead, b, c := standingPeer(t, v, "dead"), standingPeer(t, v, "b"), standingPeer(t, v, "c")
+		dead.Limit = 3
+		keepUp(32, 1, dead)
+		time.Sleep(5 * time.Second)
+		settle(1, b)
+		settle(1, b, c)
+		assert.Equal(t, []int{3, 1, 1}, []int{dead.Standing, b.Standing, c.Standing})
+	})
+}
+
+func TestFreezeCoversATimeoutThatOnlyTheFirstReleaseHasSeen(t *testing.T) {
+	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
+		a, old := firstPeer(t, v), newPeer(t, v, "old")
+		old.Timeout = 60_000
+		_, err := ledger.New(v.ReleasedClient(redistest.Perfect), key).Exchange(t.Context(), old.Request)
+		require.NoError(t, err)
+		v.FailOver()
+		assert.Equal(t, ledger.Millis(65_000), a.next(1).Frozen)
+	})
+}
+
 func TestRepeatedRequestDoesNotHideARestartWithoutInfo(t *testing.T) {
 	redistest.Bubble(t, func(t *testing.T, v *redistest.Virtual) {
 		v.ForbidInfo()
