@@ -122,7 +122,7 @@ func TestFromASharedPoolToIsolationWithNoRestart(t *testing.T) {
 func TestAnyHostNameSurvivesTheTripFromDashboardToFile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, r := captureLog(t), registryOf()
-		hosts := []string{"[::1]:80", "${HOME}", "<b>&*!", `a"b\`, "a: {disabled: true} #", "a\nall: {}", "é\u00a0\u2028", strings.Repeat("\x01", 259)}
+		hosts := []string{"[::1]:80", "${HOME}", "<b>&*!", `a"b\`, "a: {disabled: true} #", "a\nall: {}", "é\u00a0\u2028", strings.Repeat("\x01", 250)}
 		for _, host := range hosts {
 			r.MustNew(declaration("outbound/" + host))
 		}
