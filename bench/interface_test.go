@@ -68,6 +68,20 @@ func BenchmarkBacklog(b *testing.B) {
 	}, 10, 100_000)
 }
 
+func BenchmarkGroup(b *testing.B) {
+	sizes(b, func(b *testing.B, n int) {
+		pool := oursWithBreaker(10, time.Minute)
+		loop(b, func() error {
+			g, _ := pool.Group(background)
+			for range n {
+				g.Go(nothing)
+			}
+			return g.Wait()
+		})
+		b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/item")
+	}, 10, 100_000)
+}
+
 func BenchmarkInsight(b *testing.B) {
 	pool := oursWithBreaker(100, time.Minute)
 	arrive(100, 4, func() { _ = pool.Do(background, nothing) })

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -158,4 +159,40 @@ func misbehave(ctx context.Context, item int) error {
 		return nil
 	}
 	return testenv.Taking(time.Duration(item%7) * 20 * time.Millisecond)(ctx)
+}
+
+// There are more dead hosts than the backlog has workers.
+func TestDeadKeysHoldUpNoOtherItems(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(bulkhead.Config{Limit: 4, PerKey: 2, Timeout: time.Second, Breaker: &bulkhead.BreakerConfig{Cooldown: time.Minute}})
+		var delivered atomic.Int64
+		backlog, err := bulkhead.NewBacklog(b, bulkhead.BacklogConfig[bool]{
+			Size: 1000, OnGiveUp: func(context.Context, bool, error) { t.Error("given up") },
+			Handle: func(_ context.Context, dead bool) error {
+				if time.Sleep(time.Millisecond); dead {
+					return errBoom
+				}
+				delivered.Add(1)
+				return nil
+			},
+		})
+		require.NoError(t, err)
+		deliver := func(n int) {
+			for i := range n {
+				require.NoError(t, backlog.Add(b.WithKey(t.Context(), fmt.Sprint("good", i%50)), false))
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		for i := range 300 {
+			require.NoError(t, backlog.Add(b.WithKey(t.Context(), fmt.Sprint("dead", i%20)), true))
+			deliver(1)
+		}
+		deliver(300)
+		assert.Positive(t, b.Stats().OpenKeys)
+		assert.EqualValues(t, 600, delivered.Load())
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		unfinished, _ := backlog.Shutdown(ended)
+		assert.Len(t, unfinished, 300)
+	})
 }
