@@ -345,13 +345,14 @@ func TestAdviceShowsStuckCalls(t *testing.T) {
 	for _, tc := range []struct {
 		limit, stuck int
 		rate         float64
+		lasting      time.Duration
 		shows        bool
-	}{{4, 3, 2, true}, {100, 20, 100, true}, {100, 1, 100, false}} {
+	}{{4, 3, 2, time.Hour, true}, {100, 20, 100, time.Hour, true}, {100, 1, 100, time.Hour, false}, {4, 1, 2, time.Second, false}} {
 		inBubble(t, fmt.Sprint(tc.stuck, " of ", tc.limit), func(t *testing.T) {
 			b := newBulkhead(t, bulkhead.Config{Limit: tc.limit, Timeout: time.Second})
 			f := newFlow(1).steady(b, tc.rate, 200*time.Millisecond, 30*time.Second).wait()
 			hold(t, b, tc.stuck)
-			time.Sleep(time.Hour)
+			time.Sleep(tc.lasting)
 			f.steady(b, tc.rate, 200*time.Millisecond, 20*time.Second)
 			advice := b.Advise()
 			assert.Equal(t, tc.shows, advice.Verdict == bulkhead.VerdictDependencySlow, advice.Why)

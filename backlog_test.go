@@ -379,18 +379,3 @@ func TestBacklogAttempts(t *testing.T) {
 		})
 	}
 }
-
-func TestBadItemsLeaveLiveCallsTheirTrialAfterAnOutage(t *testing.T) {
-	for _, takes := range []time.Duration{time.Millisecond, 2 * time.Second} {
-		inBubble(t, fmt.Sprint("items of ", takes), func(t *testing.T) {
-			b := newBulkhead(t, bulkhead.Config{Limit: 20, Breaker: &bulkhead.BreakerConfig{}})
-			newFlow(1).send(5, 30*time.Second, func() func() error { return func() error { return b.Do(t.Context(), fail) } }).wait()
-			require.NotEqual(t, bulkhead.CircuitClosed, b.Stats().Circuit)
-			l := newLedger(t, b, 100, func(context.Context, int) error { time.Sleep(takes); return errBoom })
-			l.fill(t, 100)
-			live := newFlow(1).steady(b, 1, 3*time.Second, 5*time.Minute).wait()
-			assert.Greater(t, live.share(&live.served), 0.9)
-			l.drain(t)
-		})
-	}
-}

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"testing"
 	"time"
@@ -58,4 +59,28 @@ func TestSteadyLatencyIsNotCalledSlow(t *testing.T) {
 		w.play(t, bulkhead.Config{}, errBoom, nil)
 		return 1 - slow/minutes
 	})
+}
+
+// The pool is too small, so any sound minute calls for a raise. Calls of 4 s then hang.
+func TestNoRaiseIsAdvisedOnceCallsBeginToHang(t *testing.T) {
+	for _, healthyFor := range []time.Duration{20 * time.Second, 2 * time.Minute} {
+		testenv.InBubble(t, fmt.Sprint("after ", healthyFor), func(t *testing.T) {
+			b := newBulkhead(bulkhead.Config{Limit: 10, Timeout: time.Minute})
+			send := func(takes, d time.Duration) {
+				for range d / (200 * time.Millisecond) {
+					_ = b.Go(t.Context(), testenv.Taking(takes))
+					time.Sleep(200 * time.Millisecond)
+				}
+			}
+			send(4*time.Second, healthyFor)
+			assert.Equal(t, 20, b.Advise().Limit, b.Advise().Why)
+			send(time.Hour, 12*time.Second)
+			for range 30 {
+				assert.Equal(t, 10, b.Advise().Limit, b.Advise().Why)
+				send(time.Hour, time.Second)
+			}
+			assert.Equal(t, bulkhead.VerdictDependencySlow, b.Advise().Verdict, b.Advise().Why)
+			assert.NoError(t, b.Shutdown(t.Context()))
+		})
+	}
 }

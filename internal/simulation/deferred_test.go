@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -195,4 +196,38 @@ func TestDeadKeysHoldUpNoOtherItems(t *testing.T) {
 		unfinished, _ := backlog.Shutdown(ended)
 		assert.Len(t, unfinished, 300)
 	})
+}
+
+// The outage shows either as errors, or only as callers who give up.
+func TestBadItemsLeaveLiveCallsTheirTrialAfterAnOutage(t *testing.T) {
+	for name, outage := range map[string]func(context.Context) error{
+		"errors": func(context.Context) error { return errBoom }, "hangs": testenv.Taking(time.Hour),
+	} {
+		for _, itemTakes := range []time.Duration{100 * time.Millisecond, 2 * time.Second} {
+			testenv.InBubble(t, fmt.Sprint(name, ", items of ", itemTakes), func(t *testing.T) {
+				b := newBulkhead(bulkhead.Config{Limit: 20, Timeout: time.Minute, Breaker: &bulkhead.BreakerConfig{}})
+				send := func(n int, fn func(context.Context) error) (served int) {
+					for range n {
+						ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+						if b.Do(ctx, fn) == nil {
+							served++
+						}
+						cancel()
+						time.Sleep(700 * time.Millisecond)
+					}
+					return served
+				}
+				send(40, outage)
+				require.NotEqual(t, bulkhead.CircuitClosed, b.Stats().Circuit)
+				ctx, cancel := context.WithCancel(t.Context())
+				var backlog sync.WaitGroup
+				backlog.Go(func() {
+					endlessBacklog(ctx, t, b, func(context.Context) error { time.Sleep(itemTakes); return errBoom })
+				})
+				assert.Greater(t, send(100, testenv.Taking(3*time.Second)), 85)
+				cancel()
+				backlog.Wait()
+			})
+		}
+	}
 }

@@ -112,7 +112,7 @@ func condition(p past, present traffic, running Running, n normal, p99, slowCall
 	switch {
 	case timesOut(present), wasSlow && n.exceededBy(notWell, present, Running{}):
 		return Slow
-	case n.exceededBy(slow, present.lessItsLongest(), running.lessItsOldest()), wasSlow && n.exceededBy(notWell, present, running):
+	case n.exceededBy(slow, present.lessItsLongest(), running.lessItsOldest()):
 		return Stuck
 	case !n.known() && running.mean() > max(min(slowCall, time.Minute/2), time.Duration(SlowFactor*float64(p99))):
 		return Stuck

@@ -73,10 +73,15 @@ type learner struct {
 
 func (l *learner) normal() normal { return normal{l.mean.get(), l.meanSquare.get()} }
 
+// restart forgets what was learned, and begins a sample.
+func (l *learner) restart(now clock.Time, total traffic, admitted uint32) {
+	*l = learner{from: total, fromAdmitted: admitted, fromAt: now}
+}
+
 // learn ends the current sample if it is complete, and learns from it.
 func (l *learner) learn(now clock.Time, total traffic, admitted uint32) {
 	if now < l.fromAt {
-		*l = learner{from: total, fromAdmitted: admitted, fromAt: now}
+		l.restart(now, total, admitted)
 	}
 	t, span := total.since(&l.from), now.Sub(l.fromAt)
 	// The quick calls end first, so a sample waits for most of those that it admitted.

@@ -71,6 +71,7 @@ func (r *Recorder) Init(saturation *SaturationTimer, causes []Cause, blocked fun
 	r.saturation, r.causes = saturation, causes
 	r.recent.Init(time.Minute, 60, now, traffic{})
 	r.latencies.Init(time.Minute, 2, now, histogram.Counts{})
+	r.learner.restart(now, traffic{}, 0)
 	r.history.init(now, saturation, blocked)
 }
 
