@@ -85,10 +85,10 @@ func TestSharingCostsEqualKeysLittle(t *testing.T) {
 }
 
 // 2,000 hosts get 400 calls a second, and 100 of them are dead or hung. The bad
-// ones are known after the time that it takes each to fail ten calls.
+// ones must be known within a minute and two timeouts.
 func TestHealthyHostsAreServedAmongThousands(t *testing.T) {
 	const hosts, badHosts, rate = 2000, 100, 400
-	timeouts, rest := []time.Duration{10 * time.Second}, 30*time.Second
+	timeouts, rest := []time.Duration{30 * time.Second}, 30*time.Second
 	if *worldCount > 0 {
 		timeouts, rest = []time.Duration{time.Second, 3 * time.Second, 10 * time.Second, 30 * time.Second, time.Minute}, 2*time.Minute
 	} else if testing.Short() {

@@ -12,7 +12,7 @@ const (
 	// it takes callsPerCut newcomers to open the others again. So about one call
 	// in that many is crowded out.
 	crowdingCut = 0.7
-	callsPerCut = 400
+	callsPerCut = 1000
 	// A call is hurried if the one before it has this many times as long left.
 	hurryFactor = 2
 	// All places open again once no call has had to wait for this long, at least.

@@ -124,7 +124,7 @@ func (f *forecast) predict(w wait, c Class, k *Key, deadline, now clock.Time) (i
 	}
 	e := f.estimateFor(c, k, PatienceOf(deadline, now), now)
 	finish := now.Add(duration(waiting + float64(runTime(e, slowRunOnArrival, rivals/rivalsExpected, now))))
-	return finish <= deadline, waiting < briefWait*float64(e.latest())
+	return finish <= deadline, float64(w.ahead+1)*step < briefWait*float64(e.latest())
 }
 
 // runTime returns the time to allow for a run: from a quick one, with no rivalry, to a slow one at 1.

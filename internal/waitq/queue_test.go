@@ -81,7 +81,7 @@ func TestKeyThatWasHeavyDoesNotStayLastForGood(t *testing.T) {
 	q.SetRules(Rules{Limit: 1, Places: 10, PerKey: 10})
 	now := visit(&q, "heavy", time.Minute, 0)
 	heavy, _ := q.Join(&Claim{Class: Normal, Key: "heavy"}, clock.Never, now)
-	for i := range 200 {
+	for i := range 2000 {
 		q.Join(&Claim{Class: Normal, Key: strconv.Itoa(i)}, clock.Never, now)
 		w := q.Next(1, now)
 		if w == heavy {

@@ -22,6 +22,9 @@ const (
 	// A key counts as using all that it holds once it has given nothing back for
 	// this many times the usual call's length, so that a hang shows early too.
 	stuckInCalls = 4
+	// Use fades no faster than over this many times the key's own stall. Otherwise
+	// a host that hangs would look new again after a fraction of its timeout.
+	stallsToFade = 4
 )
 
 // level is a key's use of the pool on a coarse scale: two levels up is twice the
@@ -52,13 +55,21 @@ type usage struct {
 	level   level
 	average float64 // of held
 	updated clock.Time
-	moved   clock.Time // when it last gave a slot back, or held none
+	moved   clock.Time    // when it last gave a slot back, or held none
+	stall   time.Duration // the longest that it lately went without moving
 }
 
 // set brings the usage up to now, from when the key holds the given slots.
 func (u *usage) set(held int, p pace, now clock.Time) {
-	was := float64(u.held)
-	u.average = was + (u.average-was)*fade(u.updated, now, p.spanAt(now))
+	was, span := float64(u.held), p.spanAt(now)
+	if was < u.average {
+		span = max(span, duration(stallsToFade*float64(u.stall)))
+	}
+	left := fade(u.updated, now, span)
+	u.average = was + (u.average-was)*left
+	if held < u.held {
+		u.stall = max(duration(float64(u.stall)*left), now.Sub(u.moved))
+	}
 	if held < u.held || u.held == 0 {
 		u.moved = now
 	}
