@@ -147,3 +147,18 @@ func TestSlowLogDoesNotHoldUpCriticalRejections(t *testing.T) {
 		assert.Equal(t, 1001, covered)
 	})
 }
+
+func TestDryRunKeepsAGroupInsideTheLimitThoughTheCircuitIsOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 4, DryRun: true, Breaker: &bulkhead.BreakerConfig{}})
+		tripByFailures(t, b)
+		begun := time.Now()
+		group, _ := b.Group(t.Context())
+		for range 8 {
+			group.Go(taking(time.Second))
+			require.LessOrEqual(t, b.Stats().InFlight, 4)
+		}
+		require.NoError(t, group.Wait())
+		assert.Less(t, time.Since(begun), defaultCooldown)
+	})
+}

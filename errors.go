@@ -16,7 +16,7 @@ var (
 
 	// ErrOverloaded marks an error by which a dependency asks for less load.
 	// Wrap it in what a call returns to make an adaptive limit back off.
-	// Timeouts and HTTP 429 and 503 need no such mark.
+	// Timeouts, and the client's responses with status 429 or 503, need no such mark.
 	ErrOverloaded = errors.New("dependency overloaded")
 
 	// ErrIgnored marks an error that says nothing about the dependency, such as

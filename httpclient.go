@@ -150,7 +150,7 @@ func (t *transport) acquire(req *http.Request, detail *callDetail, hop bool, dea
 		// For a client of one host, a share would only lower the limit of the calls around its requests.
 		host := httpx.HostKey(req.URL)
 		if c.Key = cmp.Or(c.Key, host); t.hosts.Several(host) {
-			c.keyInKeyless = c.Key
+			c.keyIfNested = c.Key
 		}
 	}
 	return t.b.acquire(req.Context(), c)

@@ -74,15 +74,14 @@ func (l *limits) end(c adaptive.Call, e *ending) adaptive.Change {
 
 // adaptiveOutcome returns what a call says about the dependency's load.
 func adaptiveOutcome(e *ending) adaptive.Outcome {
-	streamed := e.answered && delivering(e.Latency, e.took)
 	switch o := e.outcome; {
 	case o == succeeded, o == answeredNo:
 		return adaptive.Succeeded
-	case streamed && (o == ignored || o == cutShort || o == outlasted || o == timedOut):
+	case e.healthyStream() && (o == ignored || o == callerSlow || o == cutShort || o == cutOverdue || o == timedOut):
 		return adaptive.Succeeded // it was ended for its length
 	case o.overload():
 		return adaptive.Overloaded
-	case o == cutShort, o == outlasted:
+	case o == cutShort, o == cutOverdue:
 		return adaptive.Abandoned
 	default:
 		return adaptive.Unknown

@@ -4,14 +4,14 @@ import (
 	"database/sql"
 	"errors"
 	"net"
-	"net/http"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/circuit"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
-// outcome is what a finished call says about the dependency.
+// outcome is what a finished call says about the dependency. The constants are in
+// three groups: successes, calls that say nothing, and failures.
 type outcome uint8
 
 const (
@@ -21,11 +21,12 @@ const (
 	answeredNo // the dependency worked, and declined: a 4xx other than 429
 	redirected // a success, unless the redirect is followed
 
-	ignored  // its caller gave up or was slow, or it met a rejection further down
-	cutShort // its caller's deadline came before anything could be told
-	disowned // it returned ErrIgnored
+	ignored       // its caller gave up, or it met a rejection further down
+	callerSlow    // it ran into Timeout, mostly by waiting for its own caller
+	cutShort      // its caller's deadline came before anything could be told
+	markedIgnored // it returned ErrIgnored
 
-	outlasted // its caller's deadline came after the normal latency, and nothing succeeded meanwhile
+	cutOverdue // its caller's deadline came after the normal latency, and nothing succeeded meanwhile
 	failed
 	overloaded // the dependency was too slow, or asked for less load
 	timedOut   // by Timeout or IdleTimeout
@@ -47,38 +48,40 @@ func classify(err error, isFailure func(error) bool) outcome {
 }
 
 // isNo reports whether an HTTP status says that the request, not the server, is at fault.
-func isNo(status int) bool { return status/100 == 4 && status != http.StatusTooManyRequests }
+func isNo(status int) bool { return status/100 == 4 && status != 429 }
 
 // delivering reports whether a call that ran for took was a stream in progress,
 // and not one long wait.
 func delivering(latency, took time.Duration) bool { return latency < took/2 }
 
 func (o outcome) success() bool  { return o >= succeeded && o <= redirected }
-func (o outcome) failure() bool  { return o >= outlasted }
+func (o outcome) failure() bool  { return o >= cutOverdue }
 func (o outcome) overload() bool { return o == overloaded || o == timedOut }
 
-func (o outcome) outranksNested() bool { return o == disowned || o >= timedOut }
+// outranksTimeout reports whether o stands even if the call ran out of time.
+func (o outcome) outranksTimeout() bool { return o == markedIgnored || o == timedOut || o == panicked }
 
 // mergeNested merges the outcomes of two nested calls in a row. The later one
 // stands, as a retry that succeeds should, unless it says nothing.
 func (o outcome) mergeNested(later outcome) outcome {
-	switch {
-	case o >= timedOut, later == noOutcome, o != noOutcome && !later.success() && !later.failure():
+	earlierSpoke := o != noOutcome && o != redirected
+	if o == panicked || earlierSpoke && !later.success() && !later.failure() {
 		return o
-	case later == disowned:
-		return ignored
-	default:
-		return later
 	}
+	return later
 }
 
 // withNested lets the nested calls, which saw the dependency's own answers, speak
 // for the call that made them.
 func (o outcome) withNested(nested outcome, isFailureSet bool) outcome {
 	switch {
-	case nested == noOutcome, o.outranksNested() && nested != panicked:
+	case nested == panicked:
+		return nested
+	case nested == noOutcome, o.outranksTimeout():
 		return o
-	case nested.success() && o == overloaded, nested == succeeded && o == failed && isFailureSet:
+	case o == callerSlow && nested != failed && nested != overloaded: // a failing answer stands
+		return o
+	case o == overloaded && nested.success(), o == failed && nested == succeeded && isFailureSet:
 		return o
 	default:
 		return nested
@@ -109,22 +112,24 @@ type ending struct {
 	nestedKey *string       // of a nested call, which has had its say with that key's circuit
 }
 
+// healthyStream reports whether the call was delivering when it ended. Callers end
+// most such streams by leaving, which must not hide that the dependency works.
+func (e *ending) healthyStream() bool { return e.answered && delivering(e.Latency, e.took) }
+
 // forCircuits returns the ending as the breaker sees it.
 func (e *ending) forCircuits(deferred bool) *circuit.Call {
 	switch o := e.outcome; {
 	case o == redirected:
 		e.Result = circuit.Redirect
-	case o.success(), o == ignored && e.answered && delivering(e.Latency, e.took):
-		e.Result = circuit.Success // callers end most healthy streams by leaving
-	case o == ignored, o == disowned:
+	case o.success(), (o == ignored || o == callerSlow) && e.healthyStream():
+		e.Result = circuit.Success
+	case o == ignored, o == callerSlow, o == markedIgnored:
 		e.Result = circuit.Ignored
-	case deferred:
+	case deferred, o == cutShort, o == cutOverdue:
 		e.Result = circuit.Doubtful
-	case o == cutShort, o == outlasted:
-		e.Result, e.Patience = circuit.Doubtful, max(e.took, 1)
 	default:
 		e.Result = circuit.Failure
 	}
-	e.Answered = e.answered
+	e.Answered, e.Deferred = e.answered, deferred
 	return &e.Call
 }

@@ -86,6 +86,13 @@ func TestOutcomes(t *testing.T) {
 		{"own timeout, then nil", f, f, time.Hour, overrun},
 		{"own timeout, mostly on the dependency", f, f, time.Hour, stream(600*time.Millisecond, 400*time.Millisecond)},
 		{"own timeout, mostly on the caller", i, i, time.Hour, stream(400*time.Millisecond, 600*time.Millisecond)},
+		{"nested timeout, after most of the time went on the caller", i, i, time.Hour, func(ctx context.Context, b *bulkhead.Bulkhead, _ func()) error {
+			p, _ := b.Acquire(ctx)
+			_ = p.Await(func() error { return nil })
+			time.Sleep(9 * time.Second)
+			p.Release(nil)
+			return b.Do(ctx, taking(time.Hour))
+		}},
 		{"error after a nested success", s, f, time.Hour, returning(errBoom, nil)},
 		{"error that IsFailure lets off, after a nested success", s, s, time.Hour, returning(errBusiness, nil)},
 		{"overload after a nested success", f, f, time.Hour, returning(overloaded, nil)},

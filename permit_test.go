@@ -3,6 +3,7 @@ package bulkhead_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -188,6 +189,15 @@ func TestIdleTimeout(t *testing.T) {
 		p.Release(err)
 		assert.EqualValues(t, 1, b.Stats().TimedOut)
 	})
+	inBubble(t, "is made up for by a nested retry that succeeds", func(t *testing.T) {
+		b := newBulkhead(t, cfg)
+		require.NoError(t, b.Do(t.Context(), func(ctx context.Context) error {
+			p := holdWith(ctx, t, b, 1)[0]
+			p.Release(p.Await(func() error { return taking(time.Hour)(p.Context()) }))
+			return b.Do(ctx, succeed)
+		}))
+		assert.EqualValues(t, 1, b.Stats().Succeeded)
+	})
 	inBubble(t, "leaves a call that never awaits alone", func(t *testing.T) {
 		assert.NoError(t, newBulkhead(t, cfg).Do(t.Context(), taking(5*time.Minute)))
 	})
@@ -219,4 +229,21 @@ func ExamplePermit_Await() {
 	permit.Release(err)
 	fmt.Println(err)
 	// Output: bulkhead feed: idle timeout: nothing came from the dependency for 10ms: context deadline exceeded
+}
+
+func TestNestedRedirectIsNoSuccessOnceItIsFollowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		client := httpStubClient(b, func(r *http.Request) (*http.Response, error) {
+			if r.URL.Path == "" {
+				return &http.Response{StatusCode: http.StatusFound, Header: http.Header{"Location": {"/hung"}}, Body: http.NoBody}, nil
+			}
+			return nil, taking(time.Hour)(r.Context())
+		})
+		require.Error(t, within(time.Second, b, func(ctx context.Context) error {
+			req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://dep.test", nil)
+			return httpError(client.Do(req))
+		}))
+		assert.EqualValues(t, 1, b.Stats().Ignored)
+	})
 }

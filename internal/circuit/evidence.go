@@ -1,7 +1,6 @@
 package circuit
 
 import (
-	"slices"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
@@ -13,10 +12,12 @@ const (
 	// calls gets 20 ahead by chance once in millions of calls; one that fails 60%
 	// does in a hundred.
 	leadFactor = 2
-	// firmFailures are enough to show that it is not only impatient calls that fail.
-	firmFailures = 3
+	// certainFailures are enough to show that it is not only impatient calls that fail.
+	certainFailures = 3
 	// minFailingKeys must fail before the fault can be taken for a shared one.
 	minFailingKeys = 3
+	// maxFailingKeys bounds the memory for counting them.
+	maxFailingKeys = 1000
 )
 
 // counts are running totals, or the difference of two. They may wrap around,
@@ -51,11 +52,13 @@ type evidence struct {
 
 // streak is the failures since the last success.
 type streak struct {
-	since         clock.Time
-	all, keyless  int
-	firm, counted int           // those that are not Doubtful; those of them that are in the window
-	patience      time.Duration // the most that a Doubtful one had
-	keys          []string      // the first few
+	since    clock.Time
+	all      int
+	keyless  int           // of all, those with no key but the circuit's own
+	certain  int           // of all, those that are not Doubtful
+	counted  int           // those that are both, and so count toward the failure rate
+	patience time.Duration // the most that a Doubtful one had
+	keys     map[string]bool
 }
 
 func (e *evidence) catchUp(successes int32, now clock.Time) {
@@ -68,7 +71,8 @@ func (e *evidence) catchUp(successes int32, now clock.Time) {
 // which that of a key does only on the key's own circuit.
 func (e *evidence) add(c *Call, ownKey string) bool {
 	s := &e.streak
-	if s.all++; s.all == 1 {
+	s.all++
+	if s.all == 1 {
 		s.since = c.End
 	}
 	if s.all == 1 && e.lead == 0 || c.RetryAfter > 0 {
@@ -76,18 +80,23 @@ func (e *evidence) add(c *Call, ownKey string) bool {
 	}
 	if c.Key == ownKey {
 		s.keyless++
-	} else if len(s.keys) < minFailingKeys && !slices.Contains(s.keys, c.Key) {
-		s.keys = append(s.keys, c.Key)
+	} else if len(s.keys) < maxFailingKeys {
+		if s.keys == nil {
+			s.keys = map[string]bool{}
+		}
+		s.keys[c.Key] = true
 	}
 	if c.Result == Doubtful {
-		s.patience = max(s.patience, c.Patience)
+		s.patience = max(s.patience, c.patience())
 		return false
 	}
-	if s.firm++; c.Key != ownKey {
+	s.certain++
+	if c.Key != ownKey {
 		return false
 	}
 	s.counted++
-	if e.lead++; e.lead == 1 || before(c.Number, e.leadFirst) {
+	e.lead++
+	if e.lead == 1 || before(c.Number, e.leadFirst) {
 		e.leadFirst = c.Number
 	}
 	return true
@@ -113,23 +122,38 @@ func (e *evidence) failureRateTooHigh(r *Rules, w counts, stillRunning func(firs
 		return false
 	}
 	// Errors often come back sooner than answers, so the calls that began among
-	// the failures and still run count as successes. If they fail too, each makes
-	// up for two.
+	// the failures and still run count as successes. When one of those fails, the
+	// shortfall drops by two, so there is no need to count again before half of it is gone.
 	short := need + stillRunning(e.leadFirst) - lead
 	e.recountAt = e.lead + short/2
 	return short <= 0
 }
 
-// nothingWorks reports whether calls of any kind have failed for a whole window.
+// nothingWorks reports whether calls, Doubtful ones among them, have failed for a whole window.
 func (e *evidence) nothingWorks(r *Rules, now clock.Time) bool {
 	s := &e.streak
-	return s.all > s.counted && now.Sub(s.since) >= r.Window &&
-		(s.keyless >= r.MinCalls || s.all >= r.MinCalls && len(s.keys) == minFailingKeys)
+	return s.keyless > s.counted && s.keyless >= r.MinCalls && now.Sub(s.since) >= r.Window
 }
 
-// provenPatience returns how patient a call may be and still be expected to fail.
-func (e *evidence) provenPatience() time.Duration {
-	if e.streak.firm >= firmFailures {
+// mostKeysFail reports whether nothing has succeeded for a whole window, and more
+// keys have failed in it than are still waiting for an answer.
+func (e *evidence) mostKeysFail(r *Rules, pool *Pool, now clock.Time) bool {
+	s := &e.streak
+	if len(s.keys) < minFailingKeys || s.all < r.MinCalls || now.Sub(s.since) < r.Window {
+		return false
+	}
+	waiting := map[string]bool{}
+	for c := range pool.Running(now) {
+		if !s.keys[c.Key] {
+			waiting[c.Key] = true
+		}
+	}
+	return len(s.keys) > len(waiting)
+}
+
+// failedPatience returns how patient a call may be and still be expected to fail.
+func (e *evidence) failedPatience() time.Duration {
+	if e.streak.certain >= certainFailures {
 		return Unlimited
 	}
 	return e.streak.patience
@@ -154,7 +178,8 @@ func (s *slowRun) add(c *Call, successes int32, lastSuccess clock.Time) (int, ti
 	if s.length == 0 || successes != s.successes {
 		*s = slowRun{successes: successes, since: max(lastSuccess, c.Start)}
 	}
-	if s.length++; c.Result.succeeded() {
+	s.length++
+	if c.Result.succeeded() {
 		s.successes++
 	}
 	return s.length, c.End.Sub(s.since)

@@ -52,7 +52,8 @@ func (t *keyTable) with(key string, now clock.Time, create func() *breaker, fn f
 		}
 		e = t.addLocked(key, create())
 	}
-	if e.used = now; !fn(e.breaker) {
+	e.used = now
+	if !fn(e.breaker) {
 		t.dropLocked(e)
 		return
 	}
@@ -90,7 +91,8 @@ func (t *keyTable) dropLocked(e *keyEntry) {
 		e.breaker.set(Closed, "the key was forgotten")
 	}
 	e.list.Remove(e.element)
-	if delete(t.byKey, e.key); t.size.Add(-1) == 0 {
+	delete(t.byKey, e.key)
+	if t.size.Add(-1) == 0 {
 		t.byKey = nil // a map never shrinks
 	}
 }

@@ -1,31 +1,24 @@
 package circuit
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 )
 
-// maxPendingChanges bounds the changes that wait for a slow listener.
-const maxPendingChanges = 4 * MaxKeys
-
 // Set is the circuits of one bulkhead. It is safe for concurrent use.
 //
-// A key's failures count on its own circuit. They open the shared one only when
-// several keys fail and nothing succeeds, and once its own circuit has tripped,
-// a key answers to that alone.
+// A key's failures count on its own circuit, and once that has tripped, the key
+// answers to it alone. The shared circuit refuses keys only when most of them fail,
+// and even then not a key whose last call succeeded.
 type Set struct {
-	pool   Pool
-	rules  atomic.Pointer[Rules]
-	shared *breaker
-	keys   keyTable
-
-	hasChanges atomic.Bool // written under mu
-	mu         sync.Mutex
-	changes    []Change
-	delivering bool
+	pool    Pool
+	rules   atomic.Pointer[Rules]
+	shared  *breaker
+	keys    keyTable
+	good    goodKeys
+	changes changeQueue
 }
 
 // Pass is a call's tickets, which it must hand back.
@@ -49,7 +42,7 @@ func (p Pass) WithoutKey() Pass { return Pass{p.shared, NoTicket} }
 func (s *Set) Init(r *Rules, pool Pool) {
 	s.pool = pool
 	s.rules.Store(r)
-	s.shared = newBreaker(false, "", r, &s.pool, s.queueChange)
+	s.shared = newBreaker(false, "", r, &s.pool, s.changes.add)
 }
 
 // SetRules changes the rules. The circuits keep their states, unless they are switched off.
@@ -84,11 +77,7 @@ func (s *Set) Reset() {
 }
 
 // Advance makes the changes to the shared circuit that the passing of time calls for.
-func (s *Set) Advance(now clock.Time) {
-	if s.shared.due(now) {
-		s.shared.poll()
-	}
-}
+func (s *Set) Advance(now clock.Time) { s.shared.advance(now) }
 
 // Tidy forgets the keys that are no longer called.
 func (s *Set) Tidy(now clock.Time) { s.keys.forgetUnused(now) }
@@ -105,8 +94,11 @@ func (s *Set) Admit(key string, describe func() Request, now clock.Time) (p Pass
 	if p.shared.State() == Closed {
 		return p, 0, true
 	}
+	if key != "" && !s.shared.refusesKeys() {
+		return Pass{NoTicket, p.key}, 0, true
+	}
 	p.shared, retryAfter, ok = s.shared.admit(describe(), now)
-	return p, retryAfter, ok
+	return p, retryAfter, ok || key != "" && s.State() != Forced && s.good.has(key)
 }
 
 // AdmitKey is Admit for a call that runs in another's slot, and so meets only
@@ -128,9 +120,7 @@ func (s *Set) admitKey(key string, describe func() Request, now clock.Time) (t T
 	if tripped == nil {
 		return t, 0, true
 	}
-	if tripped.due(now) {
-		tripped.poll()
-	}
+	tripped.advance(now)
 	return tripped.admit(describe(), now)
 }
 
@@ -176,10 +166,11 @@ func (c Credit) Retract() {
 
 // Record takes the result of a call.
 func (s *Set) Record(p Pass, c *Call) (credit Credit) {
-	if c.Key != "" && p.key != NoTicket {
+	if c.Key != "" && p.key != NoTicket && s.rules.Load().Enabled {
 		s.recordKey(p.key, c)
 	}
-	if s.shared.record(p.shared, c); c.Result == Redirect {
+	s.shared.record(p.shared, c)
+	if c.Result == Redirect {
 		credit = Credit{s, p, c.Key}
 	}
 	return credit
@@ -187,16 +178,19 @@ func (s *Set) Record(p Pass, c *Call) (credit Credit) {
 
 func (s *Set) recordKey(t Ticket, c *Call) {
 	var create func() *breaker
-	if r := s.rules.Load(); r.Enabled && t.State() == Closed && (c.Result == Failure || c.Result == Doubtful) {
+	if c.Result == Success {
+		s.good.add(c.Key)
+	} else if c.Result == Failure {
+		s.good.remove(c.Key)
+	}
+	if t.State() == Closed && (c.Result == Failure || c.Result == Doubtful) {
 		create = func() *breaker {
 			t = 0 // the first ticket of the new circuit
-			return newBreaker(c.KeyIsHost, c.Key, r, &s.pool, s.queueChange)
+			return newBreaker(c.KeyIsHost, c.Key, s.rules.Load(), &s.pool, s.changes.add)
 		}
 	}
 	s.keys.with(c.Key, c.End, create, func(b *breaker) bool {
-		if b.due(c.End) {
-			b.poll()
-		}
+		b.advance(c.End)
 		b.record(t, c)
 		return c.Result != Success || !b.isClean()
 	})
@@ -208,37 +202,9 @@ func (s *Set) Outlasted(start clock.Time, latency time.Duration) bool {
 	return s.shared.outlasted(start, latency)
 }
 
-func (s *Set) queueChange(c Change) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.changes) < maxPendingChanges {
-		s.changes = append(s.changes, c)
-	}
-	s.hasChanges.Store(true)
-}
-
 // HasChanges reports whether Deliver has anything to do.
-func (s *Set) HasChanges() bool { return s.hasChanges.Load() }
+func (s *Set) HasChanges() bool { return s.changes.hasAny() }
 
 // Deliver passes on the changes of state so far, in order and outside any lock.
 // If another call is doing that, it leaves the new ones to it and returns.
-func (s *Set) Deliver(listener func(Change)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.delivering {
-		return
-	}
-	s.delivering = true
-	defer func() { s.delivering = false }()
-	for len(s.changes) > 0 {
-		next := s.changes[0]
-		s.changes = s.changes[1:]
-		func() {
-			s.mu.Unlock()
-			defer s.mu.Lock()
-			listener(next)
-		}()
-	}
-	s.changes = nil
-	s.hasChanges.Store(false)
-}
+func (s *Set) Deliver(listener func(Change)) { s.changes.deliver(listener) }

@@ -24,6 +24,7 @@ func inRig(t *testing.T, test func(*testing.T, *rig)) {
 			FailureThreshold: 0.5, SaturationThreshold: 0.5, MinCalls: 10,
 		}, Pool{
 			FullTime: func(clock.Time) (time.Duration, float64) { return 0, 0 },
+			Limit:    func() int { return 10 },
 			Running:  func(clock.Time) iter.Seq[RunningCall] { return func(func(RunningCall) bool) {} },
 		})
 		test(t, r)
@@ -44,7 +45,7 @@ func (r *rig) call(key string, req Request, result Result) (Credit, bool) {
 	if !ok {
 		return Credit{}, false
 	}
-	return r.Record(pass, &Call{Result: result, Key: key, Start: clock.Now(), End: clock.Now()}), true
+	return r.Record(pass, &Call{Result: result, Key: key, Deferred: req.Deferred, Start: clock.Now(), End: clock.Now()}), true
 }
 
 func (r *rig) repeat(n int, key string, result Result) {
@@ -154,4 +155,16 @@ func TestKeyLosesItsCircuitOnceItWorksAgain(t *testing.T) {
 		r.call("shaky", live, Success)
 		assert.Empty(t, r.keys.byKey)
 	})
+}
+
+func TestChangesThatAStuckListenerMissesAreCounted(t *testing.T) {
+	var q changeQueue
+	for range maxPending + 7 {
+		q.add(Change{})
+	}
+	var heard, lost, batches int
+	for ; q.hasAny(); batches++ {
+		q.deliver(func(c Change) { heard, lost = heard+1, lost+c.Dropped })
+	}
+	assert.Equal(t, []int{maxPending, 7, maxPending / maxBatch}, []int{heard, lost, batches})
 }
