@@ -15,11 +15,11 @@ type Verdict uint8
 // The verdicts.
 const (
 	VerdictNoData         Verdict = iota // too few recent calls succeeded to tell
-	VerdictRight                         // keep the limit
-	VerdictTooSmall                      // at capacity for over 10% of the time or calls, at normal latency
+	VerdictRight                         // keep the limit: it fits, or a change would not be safe yet
+	VerdictTooSmall                      // at capacity for over 10% of the time or calls, or lowered too near the peak
 	VerdictGenerous                      // more slots than the day's peak needs, or than the dependency can use
 	VerdictOverCeiling                   // the load needs more than the ceiling allows
-	VerdictDependencySlow                // the dependency is far slower than its normal: do not grow
+	VerdictDependencySlow                // the dependency is far slower than its normal, or calls are stuck: do not grow
 )
 
 // String returns a stable label, such as "too_small".
