@@ -120,9 +120,10 @@ func takeTurns(b *testing.B, pool *bulkhead.Bulkhead, n int) {
 	})
 }
 
-// BenchmarkKeys takes turns among n keys, with fair sharing and circuits.
+// BenchmarkKeys takes turns among n keys, with fair sharing and circuits. The
+// most is more than a pool remembers, so that each call replaces a key.
 func BenchmarkKeys(b *testing.B) {
-	sizes(b, func(b *testing.B, n int) { takeTurns(b, sharedPool(), n) }, 10, 10_000)
+	sizes(b, func(b *testing.B, n int) { takeTurns(b, sharedPool(), n) }, 10, 10_000, 100_000)
 }
 
 // BenchmarkKeysContended is BenchmarkKeys beside a key that holds most of the

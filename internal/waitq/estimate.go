@@ -54,7 +54,9 @@ func (e *latencyEstimate) observe(took time.Duration, cutShort bool, now clock.T
 	e.mean.Store(mean + diff/n)
 	e.deviation.Store(deviation + (max(diff, -diff)-deviation)/n)
 	e.updated.Store(int64(now))
-	e.calls.Store(n)
+	if n != e.calls.Load() { // a store costs far more than a load
+		e.calls.Store(n)
+	}
 }
 
 // latest returns the mean, however few or old the calls behind it.

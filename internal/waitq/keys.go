@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// Idle keys are remembered in proportion to the limit: it takes no more than
-	// some dozens of keys for each slot to fill a pool with use that stands out.
-	idleKeysPerSlot = 32
-	maxIdleKeys     = 4096
+	// Idle keys are remembered in proportion to the limit, so that a small pool
+	// stays small, and at most about 3 MB of them.
+	idleKeysPerSlot = 128
+	maxIdleKeys     = 1 << 14
 	maxSpared       = 2 // the most keys that one newcomer passes over, looking for one to forget
 )
 

@@ -34,7 +34,7 @@ func TestMemoryIsBoundedForAnyNumberOfKeys(t *testing.T) {
 		now = visit(&q, strconv.Itoa(i), time.Duration(i%3)*time.Second, now)
 	}
 	assert.Len(t, q.keys.byID, maxIdleKeys)
-	assert.Less(t, liveHeap()-before, int64(1<<20))
+	assert.Less(t, liveHeap()-before, int64(4<<20))
 	runtime.KeepAlive(&q)
 }
 
@@ -69,7 +69,7 @@ func TestHeavyKeyIsRememberedThroughAFloodOfOthers(t *testing.T) {
 	var q Queue
 	q.SetRules(Rules{Limit: 2, PerKey: 1})
 	now := visit(&q, "heavy", time.Minute, 0)
-	for i := range 1000 {
+	for i := range 3000 {
 		visit(&q, strconv.Itoa(i), 0, now)
 	}
 	assert.Positive(t, q.keys.get("heavy", now).level)

@@ -83,13 +83,20 @@ func (u *usage) set(held int, p pace, now clock.Time) {
 	u.level = levelOf(slots)
 }
 
+// Under this exponent a straight line is as good as math.Exp, and much cheaper.
+const nearlyLinear = 0.01
+
 // fade returns the weight that is left of something after the time from then to
 // now. A clock that went backwards counts as time that passed.
 func fade(then, now clock.Time, span time.Duration) float64 {
 	if then == now {
 		return 1
 	}
-	return math.Exp(-float64(now.Sub(then).Abs()) / float64(span))
+	spans := float64(now.Sub(then).Abs()) / float64(span)
+	if spans < nearlyLinear {
+		return 1 - spans
+	}
+	return math.Exp(-spans)
 }
 
 func duration(ns float64) time.Duration { return time.Duration(min(max(ns, 0), 1<<62)) }

@@ -1,0 +1,46 @@
+package waitq
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+)
+
+func TestQueueShortensOnlyForCallsThatWaitingHarms(t *testing.T) {
+	for name, tc := range map[string]struct {
+		patientKey    string
+		deadline, gap time.Duration
+		ahead         int
+		shortens      bool
+	}{
+		"crowded out":                    {"0", 120 * time.Millisecond, time.Second, 10, true},
+		"in a burst":                     {"0", 120 * time.Millisecond, 0, 10, false},
+		"its own run leaves it no time":  {"0", 101 * time.Millisecond, time.Second, 1, false},
+		"it would go before the patient": {"heavy", 120 * time.Millisecond, time.Second, 10, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPool(20, 1)
+			p.take("heavy", 19)
+			p.take("other", 1)
+			for i := range tc.ahead {
+				key := "0"
+				if i == tc.ahead-1 {
+					key = tc.patientKey
+				}
+				_, refusal := p.Join(&Claim{Class: Normal, Key: key}, clock.Never, p.now)
+				require.Equal(t, None, refusal)
+			}
+			p.now = p.now.Add(tc.gap)
+			_, refusal := p.Join(&Claim{Class: Normal, Key: "0"}, p.now.Add(tc.deadline), p.now)
+			require.Equal(t, TooLate, refusal)
+			assert.Equal(t, tc.shortens, p.crowding.open(20) < 20)
+
+			p.Join(&Claim{Class: Normal}, clock.Never, p.now.Add(time.Hour))
+			assert.Equal(t, 20, p.crowding.open(20), "after a calm")
+		})
+	}
+}
