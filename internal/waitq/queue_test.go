@@ -94,3 +94,29 @@ func TestKeyThatWasHeavyDoesNotStayLastForGood(t *testing.T) {
 	}
 	t.Error("it was never served")
 }
+
+func TestNewcomerDoesNotPassItsOwnKeysWaiters(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 10, Places: 10, PerKey: 10})
+	join(t, &q, Normal, "a")
+	assert.Equal(t, Full, q.Check(&Claim{Class: Normal, Key: "a"}, 1, 0))
+	assert.Equal(t, None, q.Check(&Claim{Class: Normal, Key: "a", Nested: true}, 1, 0), "it has a slot already")
+}
+
+func TestWaiterWithLittleTimeHasTheSlotOnlyIfNobodyElseWantsIt(t *testing.T) {
+	for rivals, want := range []Refusal{None, TooLate, TooLate} {
+		var q Queue
+		q.SetRules(Rules{Limit: 100, Places: 10})
+		for i := range 20 { // 50 or 150 ms
+			q.Observe(Normal, nil, 0, time.Duration(50+i%2*100)*time.Millisecond, false, 0)
+		}
+		w, refusal := q.Join(&Claim{Class: Normal}, clock.Time(80*time.Millisecond), 0)
+		require.Equal(t, None, refusal)
+		for range rivals {
+			join(t, &q, Normal, "")
+		}
+		q.Grant(q.Next(1, 0), 0)
+		_, refusal = w.Result()
+		assert.Equal(t, want, refusal, "with %d rivals", rivals)
+	}
+}
