@@ -1,6 +1,12 @@
 // Package waitq decides who gets a slot: it orders the calls that wait, keeps
 // each key within its share, and refuses calls that would wait in vain.
 //
+// Each key's use of the pool is measured as a level (usage.go, keys.go). Waiters
+// stand by class, then level, then arrival (line.go), and heavy keys leave slots
+// free for lighter ones that were refused (room.go). A call that could not finish
+// in time does not wait (forecast.go), and the queue shortens while that befalls
+// one kind of call more than another (crowding.go).
+//
 // It knows only how many slots are free, and has no lock. Its owner holds one
 // around every method but [Queue.Observe].
 package waitq
