@@ -2,6 +2,7 @@ package bulkhead
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -42,6 +43,81 @@ type exchange struct {
 
 // What Read returns after the two common endings, kept here to save allocating them.
 var errEOF, errBodyClosed = io.EOF, http.ErrBodyReadAfterClose
+
+// sender is what a transport lends to each of its exchanges.
+type sender struct {
+	pool      *httpx.Pool
+	shape     httpx.Shape
+	memory    *httpx.Memory
+	isFailure func(*http.Response) bool
+}
+
+func (x *exchange) roomForDetail() *callDetail { return &x.detail }
+
+// send runs an admitted request, and leaves the permit to the response's body.
+// A response that counts as a failure comes with a StatusError.
+func (x *exchange) send(p *Permit, req *http.Request, via sender) (_ *http.Response, err error) {
+	x.permit, x.retries, x.attempt = p, &via.memory.Retries, httpx.AttemptOf(req)
+	s := p.config()
+	start, deadline := p.span()
+	x.outcome = panicked // until the transport and IsFailure have returned
+	defer func() {
+		if x.outcome == panicked {
+			x.end()
+		}
+	}()
+	x.retries.Sending(x.attempt, start)
+	x.req = x.trip.Begin(p.Context(), via.pool, via.shape, req, p.isTrial(), start)
+	x.upload = httpx.WatchUpload(x.req, callerSide{p}, s.IdleTimeout > 0)
+	p.beginWait(stream.Dependency, start)
+	resp, err := x.trip.Send(x.upload)
+	if err == nil && resp == nil {
+		err = fmt.Errorf("bulkhead %s: the transport returned neither a response nor an error", s.Name)
+	}
+	if err != nil {
+		x.fail(err)
+		x.outcome = succeeded // there is no status line, so the error decides
+		x.end()
+		return nil, *x.result.Load()
+	}
+	now := clock.Now()
+	p.endWait(stream.Dependency, now)
+
+	resp.Request, x.body = req, resp.Body
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		x.retries.Failed(x.attempt)
+	}
+	x.link = via.memory.Redirects.Remember(req, resp, deadline)
+	switch x.outcome = judgeResponse(resp, via.isFailure); {
+	case x.outcome.failure():
+		err = StatusError(resp.StatusCode)
+		p.setRetryAfter(httpx.RetryAfter(resp))
+	case x.link != nil:
+		x.outcome = redirected
+	case httpx.IsStream(resp):
+		p.markAnswered(now)
+	}
+	x.attach(resp)
+	return resp, err
+}
+
+func judgeResponse(resp *http.Response, isFailure func(*http.Response) bool) outcome {
+	code := resp.StatusCode
+	failure := code == http.StatusTooManyRequests || code >= 500
+	if isFailure != nil {
+		failure = isFailure(resp)
+	}
+	switch {
+	case !failure && isNo(code):
+		return answeredNo
+	case !failure:
+		return succeeded
+	case code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable:
+		return overloaded
+	default:
+		return failed
+	}
+}
 
 // attach makes x the body of resp, or ends x if there is nothing to wait for.
 func (x *exchange) attach(resp *http.Response) {
@@ -93,7 +169,7 @@ func (x *exchange) Close() error {
 		x.unwatch()
 		if x.reading.Load() {
 			// Closing alone can block behind the Read, as gzip's does while it awaits its header.
-			x.permit.cancel()
+			x.permit.abort()
 		}
 	}
 	x.end()
@@ -106,7 +182,7 @@ func (x *exchange) abandon() {
 	if x.fail(nil) && unread {
 		x.watchForLeak()
 	}
-	_ = p.settings.log.RecoverAndLog(p.parent, x.end) // it logs a panic, and there is no caller to tell
+	_ = p.config().log.RecoverAndLog(p.callerContext(), x.end) // it logs a panic, and there is no caller to tell
 }
 
 // unreadGrace is how long a caller has to close a body that it never began to read.
@@ -116,7 +192,7 @@ const unreadGrace = 10 * time.Second
 // reading may be held up between two reads for any time, as a proxy is by its
 // client, so it has until the body can no longer be reached.
 func (x *exchange) watchForLeak() {
-	l := &leak{b: x.permit.b, request: describe(x.req)}
+	l := &leak{b: x.permit.bulkhead(), request: describe(x.req)}
 	x.leak.Store(l)
 	x.dropLeakIfClosed()
 	runtime.AddCleanup(x, (*leak).report, l)
@@ -190,7 +266,7 @@ func (x *exchange) callersFault(err error) bool {
 		return true
 	}
 	// http.Client.Timeout cancels this way too, and that is a deadline like any other.
-	return httpx.Canceled(x.req) && clock.Now() < clock.DeadlineOf(x.permit.parent)
+	return httpx.Canceled(x.req) && clock.Now() < clock.DeadlineOf(x.permit.callerContext())
 }
 
 // explain replaces err if the context has ended. HTTP/1.1 then reports the

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
 	"sync/atomic"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/httpx"
-	"github.com/bulkhead/bulkhead/internal/stream"
+	"github.com/bulkhead/bulkhead/internal/waitq"
 )
 
 // ClientOptions adjusts [NewClient]. Every field may be nil.
@@ -86,12 +85,11 @@ func (t *transport) CloseIdleConnections() { t.pool.CloseIdle() }
 // RoundTrip admits a request, sends it, and turns to the fallback if need be.
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	deadline, hop := t.memory.Redirects.Follow(req)
-	attempt := httpx.AttemptOf(req)
 	x := t.spare.Swap(nil)
 	if x == nil {
-		x = &exchange{retries: &t.memory.Retries}
+		x = new(exchange)
 	}
-	p, err := t.acquire(req, &x.detail, hop, deadline)
+	p, err := t.acquire(req, x.roomForDetail(), hop, deadline)
 	if err != nil {
 		t.spare.Store(x)
 		if req.Body != nil {
@@ -104,16 +102,15 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, t.b.settings.Load().errTimeout
 		case hop:
 			return nil, sentError("request sent, but its redirect was not followed: " + err.Error())
-		case t.memory.Retries.WasSent(attempt):
+		case t.memory.Retries.WasSent(httpx.AttemptOf(req)):
 			return nil, sentError("request was sent, but its retry was not: " + err.Error())
 		default:
 			return t.fallBack(req, nil, err)
 		}
 	}
 
-	x.permit, x.attempt = p, attempt
-	resp, cause := t.send(x, req)
-	if cause != nil && !hop && t.opts.Fallback != nil && req.Context().Err() == nil && fallsBackOn(p.settings, resp, cause) {
+	resp, cause := x.send(p, req, sender{t.pool, t.poolShape(), t.memory, t.opts.IsFailure})
+	if cause != nil && !hop && t.opts.Fallback != nil && req.Context().Err() == nil && fallsBackOn(p.config(), resp, cause) {
 		return t.fallBack(req, resp, cause)
 	}
 	if resp != nil {
@@ -134,22 +131,20 @@ func (sentError) RetryableError() bool { return false }
 // acquire gets a permit for req. A hop is Urgent, since the first request of its
 // chain has run already, and it may wait until the chain's deadline.
 func (t *transport) acquire(req *http.Request, detail *callDetail, hop bool, deadline clock.Time) (*Permit, error) {
-	ctx := req.Context()
+	c := t.b.newCall(req.Context(), new(call))
 	if hop {
-		ctx = t.b.WithPriority(ctx, Urgent)
-	}
-	c := t.b.newCall(ctx, new(call))
-	if hop {
-		c.options, _ = scopeOf(req.Context(), t.b)
-		if c.deadline = deadline; deadline != clock.Never {
+		c.Class, c.MaxWait, c.deadline = waitq.Urgent, c.settings.urgentWait(), deadline
+		if deadline != clock.Never {
 			c.MaxWait = max(deadline.Sub(clock.Now()), 1)
 		}
 	}
 	c.target, c.follows, c.detail = describe(req), hop, detail
 	if c.settings.PerKey > 0 {
-		// For a client of one host, a share would only lower the limit of the calls around its requests.
+		// If a client has one host, all its requests have one key, and PerKey would
+		// become the limit of the calls that they are nested in.
 		host := httpx.HostKey(req.URL)
-		if c.Key = cmp.Or(c.Key, host); t.hosts.Several(host) {
+		c.Key = cmp.Or(c.Key, host)
+		if t.hosts.Several(host) {
 			c.keyIfNested = c.Key
 		}
 	}
@@ -162,69 +157,6 @@ func describe(req *http.Request) target {
 		return target{}
 	}
 	return target{cmp.Or(req.Method, http.MethodGet), req.URL.Host}
-}
-
-// send runs an admitted request, and leaves the permit to the response's body.
-// A response that counts as a failure comes with a StatusError.
-func (t *transport) send(x *exchange, req *http.Request) (_ *http.Response, err error) {
-	p := x.permit
-	x.outcome = panicked // until the transport and IsFailure have returned
-	defer func() {
-		if x.outcome == panicked {
-			x.end()
-		}
-	}()
-	x.retries.Sending(x.attempt, p.start)
-	x.req = x.trip.Begin(p.Context(), t.pool, t.poolShape(), req, p.isTrial(), p.start)
-	x.upload = httpx.WatchUpload(x.req, callerSide{p}, p.settings.IdleTimeout > 0)
-	p.beginWait(stream.Dependency, p.start)
-	resp, err := x.trip.Send(x.upload)
-	if err == nil && resp == nil {
-		err = fmt.Errorf("bulkhead %s: the transport returned neither a response nor an error", p.settings.Name)
-	}
-	if err != nil {
-		x.fail(err)
-		x.outcome = succeeded // there is no status line, so the error decides
-		x.end()
-		return nil, *x.result.Load()
-	}
-	now := clock.Now()
-	p.endWait(stream.Dependency, now)
-
-	resp.Request, x.body = req, resp.Body
-	if resp.StatusCode >= http.StatusMultipleChoices {
-		x.retries.Failed(x.attempt)
-	}
-	x.link = t.memory.Redirects.Remember(req, resp, p.deadline)
-	switch x.outcome = t.judge(resp); {
-	case x.outcome.failure():
-		err = StatusError(resp.StatusCode)
-		p.setRetryAfter(httpx.RetryAfter(resp))
-	case x.link != nil:
-		x.outcome = redirected
-	case httpx.IsStream(resp):
-		p.markAnswered(now)
-	}
-	x.attach(resp)
-	return resp, err
-}
-
-func (t *transport) judge(resp *http.Response) outcome {
-	code := resp.StatusCode
-	failure := code == http.StatusTooManyRequests || code >= 500
-	if t.opts.IsFailure != nil {
-		failure = t.opts.IsFailure(resp)
-	}
-	switch {
-	case !failure && isNo(code):
-		return answeredNo
-	case !failure:
-		return succeeded
-	case code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable:
-		return overloaded
-	default:
-		return failed
-	}
 }
 
 // StatusError is the status code of a response that counts as a failure, for

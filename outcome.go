@@ -133,3 +133,25 @@ func (e *ending) forCircuits(deferred bool) *circuit.Call {
 	e.Answered, e.Deferred = e.answered, deferred
 	return &e.Call
 }
+
+// permitState is one word, so that exactly one of a racing owner and borrower
+// sees that it was the last.
+type permitState uint32
+
+const (
+	released permitState = 1 << iota // the owner is done
+	lent                             // a borrower is running
+	armed                            // ctx and cancel are set
+	answered                         // the dependency has begun to answer
+	idled                            // it ran into IdleTimeout
+	reported                         // it was logged as overdue
+
+	ownShift    = 8  // the owner's outcome
+	nestedShift = 16 // the borrowers' outcome
+)
+
+func (s permitState) ended() bool { return s&(released|lent) == released }
+
+func (s permitState) outcome(isFailureSet bool) outcome {
+	return outcome(s>>ownShift).withNested(outcome(s>>nestedShift), isFailureSet)
+}

@@ -1,6 +1,7 @@
 package bulkhead
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +82,7 @@ func newSettings(cfg Config) *settings {
 }
 
 // with returns the settings that follow from changing s to cfg, or what is wrong with cfg.
-// before is as for validate.
+// Reserved and Adaptive.Floor need not fit the limit if they are no higher than in before.
 func (s *settings) with(cfg Config, before *Config) (*settings, error) {
 	var v validation
 	cfg.validate(&v, before)
@@ -99,6 +100,10 @@ func (s *settings) with(cfg Config, before *Config) (*settings, error) {
 		next.restarts++
 	}
 	return next, nil
+}
+
+func (s *settings) urgentWait() time.Duration {
+	return cmp.Or(max(s.MaxWait, s.Timeout), defaultUrgentWait)
 }
 
 // fallsBackOn reports whether the error of a call that ran goes to its fallbacks.

@@ -1,6 +1,11 @@
 package bulkhead
 
-import "context"
+import (
+	"context"
+	"time"
+
+	"github.com/bulkhead/bulkhead/internal/stream"
+)
 
 // Priority decides who gets a slot when there are too few.
 type Priority int8
@@ -79,3 +84,43 @@ func withOptions(ctx context.Context, b *Bulkhead, set func(*callOptions)) conte
 	set(o)
 	return context.WithValue(ctx, scopeKey{b}, o)
 }
+
+// permitContext is a Permit seen as a context, which saves an allocation over
+// context.WithValue. Cancellation is left to the standard context from arm.
+type permitContext Permit
+
+func (c *permitContext) current() context.Context {
+	if (*Permit)(c).load()&armed != 0 {
+		return c.ctx
+	}
+	return c.parent
+}
+
+func (c *permitContext) Deadline() (time.Time, bool) { return c.current().Deadline() }
+
+func (c *permitContext) Done() <-chan struct{} { return (*Permit)(c).arm().Done() }
+
+func (c *permitContext) Err() error {
+	p := (*Permit)(c)
+	if s := p.load(); s&armed == 0 && !s.ended() && p.parent.Err() == nil {
+		return nil
+	}
+	err := p.arm().Err()
+	if err != nil && p.load()&idled != 0 {
+		return context.DeadlineExceeded
+	}
+	return err
+}
+
+func (c *permitContext) Value(key any) any {
+	if key == (scopeKey{c.b}) {
+		return (*Permit)(c)
+	}
+	if key == (stream.CallerKey{}) {
+		return callerSide{(*Permit)(c)}
+	}
+	return c.current().Value(key)
+}
+
+// String keeps fmt from reading the fields, which would race with Release.
+func (c *permitContext) String() string { return "bulkhead.Permit(" + c.settings.Name + ")" }
