@@ -136,6 +136,16 @@ func TestAdaptiveLimit(t *testing.T) {
 			assert.Equal(t, 64, b.Stats().Limit, "after it has recovered")
 		})
 	}
+	inBubble(t, "falls when every call outlasts its caller's deadline", func(t *testing.T) {
+		b := adaptive(t, bulkhead.Config{})
+		limitAfter(b, taking(10*ms))
+		for range 20 {
+			ctx, cancel := context.WithTimeout(t.Context(), 100*ms)
+			_ = b.Do(ctx, taking(time.Second))
+			cancel()
+		}
+		assert.Equal(t, 1, b.Stats().Limit)
+	})
 	inBubble(t, "climbs back from under a call's fan-out", func(t *testing.T) {
 		b := adaptive(t, bulkhead.Config{})
 		require.Equal(t, 1, limitAfter(b, overload))

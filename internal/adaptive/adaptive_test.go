@@ -92,6 +92,12 @@ func TestImpatientCallersLowerNothing(t *testing.T) {
 	eachSeed(t, func(t *testing.T, p *pool) { assert.Equal(t, 100, p.run(50, minute, always(Abandoned, 20*ms)).lowest) })
 }
 
+func TestStrayTimeoutsAmongPlainFailuresAreNoCollapse(t *testing.T) {
+	eachSeed(t, func(t *testing.T, p *pool) {
+		assert.Equal(t, 100, p.run(500, minute, always(Unknown, ms).except(0.005, refusing)).lowest)
+	})
+}
+
 func TestTimeoutsAtTheEndOfABurstAreNoCollapse(t *testing.T) {
 	p := newPool(1, 300)
 	for range 20 {
