@@ -78,6 +78,8 @@ func (l *limits) end(c adaptive.Call, e *ending) adaptive.Change {
 // adaptiveOutcome returns what a call says about the dependency's load.
 func adaptiveOutcome(e *ending) adaptive.Outcome {
 	switch o := e.outcome; {
+	case e.heldUp:
+		return adaptive.Unknown // it timed our own queue, and its nested calls speak for themselves
 	case o == succeeded, o == answeredNo:
 		return adaptive.Succeeded
 	case e.healthyStream() && (o == ignored || o == callerSlow || o == cutShort || o == cutOverdue || o == timedOut):

@@ -162,6 +162,22 @@ func TestAdaptiveLimit(t *testing.T) {
 		}).wait()
 		assert.Greater(t, f.share(&f.served), 0.7)
 	})
+	inBubble(t, "does not take a nested call's wait for the dependency's latency", func(t *testing.T) {
+		b := adaptive(t, bulkhead.Config{MaxWait: time.Hour, Timeout: time.Hour})
+		limitAfter(b, taking(10*ms))
+		for range 5 {
+			spare, outers := hold(t, b, 1), hold(t, b, 63)
+			var borrowers []*bulkhead.Permit
+			for _, outer := range outers {
+				borrowers = append(borrowers, holdWith(outer.Context(), t, b, 1)...)
+				start(outer.Context(), b, taking(10*ms))
+			}
+			release(spare) // the 63 siblings take turns in this slot
+			time.Sleep(time.Second)
+			release(append(borrowers, outers...))
+			require.Equal(t, 64, b.Stats().Limit)
+		}
+	})
 	inBubble(t, "does not take a stream's length for its latency", func(t *testing.T) {
 		var log logRecorder
 		b := adaptive(t, bulkhead.Config{Timeout: 8 * time.Second, Logger: log.logger()})

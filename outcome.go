@@ -109,6 +109,7 @@ type ending struct {
 	outcome   outcome
 	took      time.Duration // how long it held its slot
 	answered  bool          // it was a stream that began well
+	heldUp    bool          // some of its time was a nested call's wait for a slot
 	nestedKey *string       // of a nested call, which has had its say with that key's circuit
 }
 
@@ -145,6 +146,7 @@ const (
 	answered                         // the dependency has begun to answer
 	idled                            // it ran into IdleTimeout
 	reported                         // it was logged as overdue
+	heldUp                           // a nested call had to wait for a slot of its own
 
 	ownShift    = 8  // the owner's outcome
 	nestedShift = 16 // the borrowers' outcome
