@@ -44,3 +44,12 @@ func TestQueueShortensOnlyForCallsThatWaitingHarms(t *testing.T) {
 		})
 	}
 }
+
+func TestQueueShortensForAKindOfCallThatHasNeverRun(t *testing.T) {
+	p := newPool(20, 1)
+	p.Join(&Claim{Class: Normal}, clock.Never, p.now)
+	p.now = p.now.Add(time.Second)
+	_, refusal := p.Join(&Claim{Class: Normal}, p.now.Add(usualCall/10), p.now)
+	require.Equal(t, TooLate, refusal)
+	assert.Less(t, p.crowding.open(20), 20)
+}

@@ -124,7 +124,8 @@ func (f *forecast) predict(w wait, c Class, k *Key, deadline, now clock.Time) (i
 	}
 	e := f.estimateFor(c, k, PatienceOf(deadline, now), now)
 	finish := now.Add(duration(waiting + float64(runTime(e, slowRunOnArrival, rivals/rivalsExpected, now))))
-	return finish <= deadline, float64(w.ahead+1)*step < briefWait*float64(e.latest())
+	// A kind of call that is judged by all the others may be far quicker than they are.
+	return finish <= deadline, e != &f.all && float64(w.ahead+1)*step < briefWait*float64(e.latest())
 }
 
 // runTime returns the time to allow for a run: from a quick one, with no rivalry, to a slow one at 1.
