@@ -1,6 +1,7 @@
 package bulkhead
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bulkhead/bulkhead/internal/circuit"
+	"github.com/bulkhead/bulkhead/internal/deferred"
 )
 
 // Group runs a batch of functions through a bulkhead, as fast as live calls
@@ -18,9 +20,12 @@ import (
 // calls, slow down if they crowd any out, and sit out a tripped circuit.
 // Shutdown, limit 0 or a forced circuit ends the group with that rejection.
 type Group struct {
-	b        *Bulkhead
-	ctx      context.Context
-	group    *errgroup.Group
+	b     *Bulkhead
+	ctx   context.Context
+	group *errgroup.Group
+	// window keeps functions from piling up on one host's PerKey share, where they
+	// would spend their Timeout waiting.
+	window   *deferred.Window
 	panicked atomic.Pointer[any] // the first panic's value
 	// failing keeps the slot of a function that failed from starting the next. The
 	// context ends only after that slot is back, or the failure would read as canceled.
@@ -32,9 +37,13 @@ type Group struct {
 //
 // If ctx comes from a live permit of this bulkhead, that slot is one of the
 // group's places, so the group makes progress even in a full pool.
+//
+// With [Config.PerKey], a function's HTTP request waits for its host's share. The
+// group then starts with that many functions at once, and runs more while none waits.
 func (b *Bulkhead) Group(ctx context.Context) (*Group, context.Context) {
 	group, ctx := errgroup.WithContext(ctx)
-	return &Group{b: b, ctx: ctx, group: group}, ctx
+	size := min(cmp.Or(b.settings.Load().PerKey, MaxLimit), MaxLimit)
+	return &Group{b: b, ctx: ctx, group: group, window: deferred.NewWindow(size)}, ctx
 }
 
 // Go blocks until fn has a slot, and runs it there on a new goroutine. If the
@@ -45,7 +54,7 @@ func (b *Bulkhead) Group(ctx context.Context) (*Group, context.Context) {
 func (g *Group) Go(fn func(context.Context) error) {
 	p, err := g.acquire()
 	if err != nil {
-		g.fail(err)
+		g.fail(err) // the group is over, so its window no longer matters
 		return
 	}
 	if g.failing.Load() {
@@ -54,6 +63,7 @@ func (g *Group) Go(fn func(context.Context) error) {
 		return
 	}
 	g.group.Go(func() error {
+		defer g.window.Leave()
 		g.b.runDeferred(g.ctx, p, func(ctx context.Context) error { return g.watch(ctx, fn) }, g.fail)
 		return nil
 	})
@@ -91,10 +101,13 @@ func (g *Group) watch(ctx context.Context, fn func(context.Context) error) (err 
 			panic(value)
 		}
 	}()
-	return fn(ctx)
+	return fn(context.WithValue(ctx, groupKey{g.b}, g))
 }
 
 func (g *Group) acquire() (*Permit, error) {
+	if err := g.window.Enter(g.ctx); err != nil {
+		return nil, err
+	}
 	for {
 		if p, err := g.ask(); p != nil || err != nil {
 			return p, err
@@ -123,12 +136,42 @@ func (g *Group) ask() (*Permit, error) {
 	if !ok {
 		return p, err
 	}
-	pause := time.NewTimer(pauseAfter(rejection))
-	defer pause.Stop()
-	select {
-	case <-pause.C:
-	case <-interrupt:
-	case <-g.ctx.Done():
-	}
+	pause(g.ctx, pauseAfter(rejection), interrupt)
 	return nil, nil
+}
+
+// groupKey finds the *Group whose function a context belongs to.
+type groupKey struct{ b *Bulkhead }
+
+// keyReleased is what to listen under for the end of any call with a key.
+var keyReleased = new(Permit)
+
+// borrowInGroup follows a nested call's ReasonKeyFull. In a group's function,
+// which must not be shed, it waits for the key's share.
+func (b *Bulkhead) borrowInGroup(ctx context.Context, c *call) (reason Reason, retryAfter time.Duration) {
+	g, ok := ctx.Value(groupKey{b}).(*Group)
+	if !ok {
+		return ReasonKeyFull, 0
+	}
+	defer g.stall()()
+	for reason = ReasonKeyFull; reason == ReasonKeyFull && ctx.Err() == nil; {
+		released, stop := b.interrupts.Listen(keyReleased)
+		if reason, retryAfter = b.borrow(ctx, c); reason == ReasonKeyFull {
+			pause(ctx, defaultPause, released)
+		}
+		stop()
+	}
+	return reason, retryAfter
+}
+
+func (g *Group) stall() (resume func()) { return g.window.Stall() }
+
+func pause(ctx context.Context, d time.Duration, interrupt <-chan struct{}) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-interrupt:
+	case <-ctx.Done():
+	}
 }

@@ -2,7 +2,9 @@ package bulkhead_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -201,4 +203,43 @@ func TestGroupInsideASlotBorrowsIt(t *testing.T) {
 		require.NoError(t, runBatch(t.Context(), b, 10, func(ctx context.Context) error { return runBatch(ctx, b, 10, taking(time.Second)) }))
 		requireAllFree(t, b)
 	})
+}
+
+type afterADelay struct{ running map[string]*peakCounter }
+
+func (d afterADelay) RoundTrip(r *http.Request) (*http.Response, error) {
+	defer d.running[r.URL.Host].enter()()
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, taking(100 * time.Millisecond)(r.Context())
+}
+
+func TestAGroupsRequestsWaitForTheirHostsShare(t *testing.T) {
+	for _, hosts := range []int{2, 100} {
+		inBubble(t, fmt.Sprint(hosts, " hosts"), func(t *testing.T) {
+			b, network := newBulkhead(t, bulkhead.Config{Limit: 100, PerKey: 3, Timeout: time.Second}), afterADelay{map[string]*peakCounter{}}
+			for i := range hosts {
+				network.running[fmt.Sprintf("h%d.test", i)] = new(peakCounter)
+			}
+			client := bulkhead.NewClient(b, &bulkhead.ClientOptions{WrapTransport: func(*http.Transport) http.RoundTripper { return network }})
+			get := func(ctx context.Context, host int) error {
+				req, _ := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://h%d.test/", host), nil)
+				resp, err := client.Do(req)
+				if err != nil {
+					return err
+				}
+				return resp.Body.Close()
+			}
+			require.NoError(t, errors.Join(get(t.Context(), 0), get(t.Context(), 1)))
+
+			g, _ := b.Group(t.Context())
+			begun := time.Now()
+			for i := range 1200 {
+				g.Go(func(ctx context.Context) error { return get(ctx, i%hosts) })
+			}
+			require.NoError(t, g.Wait())
+			fastest := 1200 * 100 * time.Millisecond / time.Duration(min(3*hosts, 75))
+			assert.Less(t, time.Since(begun), fastest*3/2)
+			assert.LessOrEqual(t, network.running["h0.test"].peak, 3)
+			assert.Zero(t, b.Stats().Rejected)
+		})
+	}
 }

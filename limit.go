@@ -37,7 +37,12 @@ type limits struct {
 	mu       sync.Mutex
 	settings *settings
 	adaptive adaptive.Controller // stays at the top without Config.Adaptive
+	lastLive clock.Time          // when a live call last ended, or zero
 }
+
+// liveCallsSpeakFor this long after one ends, deferred work's failures do not move
+// the adaptive limit. They may be bad items, and live calls would show an overload too.
+const liveCallsSpeakFor = time.Minute
 
 // apply puts new settings in force.
 func (l *limits) apply(s *settings) {
@@ -65,10 +70,16 @@ func (l *limits) begin(now clock.Time) adaptive.Call {
 }
 
 // end tells the adaptive limit how a call ended, and applies what follows.
-func (l *limits) end(c adaptive.Call, e *ending) adaptive.Change {
+func (l *limits) end(c adaptive.Call, e *ending, deferred bool) adaptive.Change {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	change := l.adaptive.End(c, adaptive.Sample{Outcome: adaptiveOutcome(e), Start: e.Start, Latency: e.Latency, Key: e.Key}, e.End)
+	outcome := adaptiveOutcome(e)
+	if !deferred {
+		l.lastLive = e.End
+	} else if outcome != adaptive.Succeeded && l.lastLive != 0 && e.End.Sub(l.lastLive).Abs() < liveCallsSpeakFor {
+		outcome = adaptive.Unknown
+	}
+	change := l.adaptive.End(c, adaptive.Sample{Outcome: outcome, Start: e.Start, Latency: e.Latency, Key: e.Key}, e.End)
 	if change.To != change.From {
 		l.applyLocked()
 	}

@@ -91,6 +91,10 @@ func TestTheStatusSaysWhatIsWrongAndSinceWhen(t *testing.T) {
 		story func(*testing.T, b)
 		want  string
 	}{
+		{name: "recovered", want: "ok: Healthy", story: func(t *testing.T, b b) {
+			busy(t, b, minute, testenv.Taking(time.Second))
+			busy(t, b, 20*time.Second, quick)
+		}},
 		{name: "healthy", story: func(*testing.T, b) {}, want: "ok: Healthy"},
 		{name: "no more calls", story: func(*testing.T, b) { time.Sleep(minute) }, want: "idle: Idle"},
 		{name: "failing", story: func(t *testing.T, b b) { busy(t, b, 3*minute, exporttest.Fail) }, want: "bad: Failing 100%, 3m0s"},

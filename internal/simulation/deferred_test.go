@@ -231,3 +231,14 @@ func TestBadItemsLeaveLiveCallsTheirTrialAfterAnOutage(t *testing.T) {
 		}
 	}
 }
+
+// Live calls are rare and need two slots each, and every item times out.
+func TestHungItemsDoNotLowerTheAdaptiveLimit(t *testing.T) {
+	w := &world{random: rand.New(rand.NewPCG(1, 1)), rate: 0.2, burst: 1, mean: 10 * time.Millisecond, sigma: 0.3, legs: 2, limit: 8, timeout: 200 * time.Millisecond}
+	w.extendScored(0, 100)
+	w.beside = func(ctx context.Context, b *bulkhead.Bulkhead) {
+		time.Sleep(w.arrivals[0] + time.Second)
+		endlessBacklog(ctx, t, b, testenv.Taking(time.Hour))
+	}
+	assert.GreaterOrEqual(t, w.play(t, bulkhead.Config{Adaptive: &bulkhead.AdaptiveConfig{}}, errBoom, nil).served, 95.0)
+}
