@@ -13,7 +13,7 @@ import (
 	"github.com/bulkhead/bulkhead"
 )
 
-// NoGrace, as [Config.Grace], turns standing shares off for the whole fleet.
+// NoGrace is the [Config.Grace] that turns standing shares off for the whole fleet.
 const NoGrace time.Duration = math.MinInt64
 
 const (

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	measure   = flag.Duration("measure", 0, "take the figures of docs/fleet.md, each over this long")
+	measure   = flag.Duration("measure", 0, "take the figures of docs/fleet.md, each over this long, and simulate the largest fleets")
 	firstSeed = flag.Uint64("seed", 0, "the first seed of the simulations")
 )
 

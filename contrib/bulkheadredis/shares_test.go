@@ -189,7 +189,9 @@ func TestFleetRejectsFewCalls(t *testing.T) {
 					require.NoError(t, r.tryJoin(t.Context(), v, distant(time.Millisecond), bulkheadredis.Config{Total: loadTotal}))
 					replicas = append(replicas, r)
 				}
-				time.Sleep(grace / 2) // so that they have standing shares
+				if tt.replicas == loadReplicas {
+					time.Sleep(grace / 2) // so that they have standing shares
+				}
 				var load sync.WaitGroup
 				for i, r := range replicas {
 					load.Go(func() {

@@ -42,6 +42,9 @@ const (
 )
 
 func simulate(t *testing.T, seed uint64, replicas int, cfg bulkheadredis.Config, test func(*testing.T, *simulation)) {
+	if replicas >= 1000 {
+		skipUnlessMeasuring(t)
+	}
 	established(t, func(t *testing.T, v *redistest.Virtual) {
 		s := &simulation{t: t, redis: v, cfg: cfg, random: rand.New(rand.NewPCG(seed, 0))}
 		t.Cleanup(s.packets.Wait)
@@ -234,7 +237,7 @@ func TestSimulatedDeploysMixWithTheFirstRelease(t *testing.T) {
 
 func TestSimulatedScarcityStarvesNobody(t *testing.T) {
 	t.Parallel()
-	for _, tt := range []struct{ replicas, total int }{{5, 1}, {40, 7}, {1000, 400}} {
+	for _, tt := range []struct{ replicas, total int }{{5, 1}, {40, 7}, {200, 80}, {1000, 400}} {
 		t.Run(fmt.Sprintf("%d replicas, total %d", tt.replicas, tt.total), func(t *testing.T) {
 			simulate(t, 1, tt.replicas, bulkheadredis.Config{Total: tt.total}, func(t *testing.T, s *simulation) {
 				for _, r := range s.replicas {
