@@ -6,10 +6,12 @@ FLAGS ?=
 ROUNDS ?= 5
 SEED ?= 1
 SEEDS ?= 10
+WORLDS ?= 300
+BENCH := -test.run ^$$ -test.benchmem -test.benchtime 400ms -test.bench
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: test test-new-grpc quick lint arena bench bench-adapters soak install-check
+.PHONY: test test-new-grpc quick lint arena worlds bench bench-adapters soak install-check
 
 # Add flags for go test with, for example, FLAGS=-race.
 test:
@@ -39,12 +41,18 @@ $(LINT):
 arena:
 	@go -C bench/arena test -run Report -timeout 1h -seed $(SEED) -seeds $(SEEDS) -chart "$(CURDIR)/docs/arena.svg"
 
+# Checks each policy over WORLDS random worlds, drawn from SEED.
+worlds:
+	go test -count=1 -v -timeout 2h ./internal/simulation -seed $(SEED) -worlds $(WORLDS)
+
 # Each round runs every contestant once, so that drift in the machine hits all alike.
 bench:
 	@mkdir -p bin
 	@go -C bench test -c -o ../bin/bench.test .
+	@go -C contrib/bulkheadprom test -c -o ../../bin/scrape.test .
+	@go -C contrib/bulkheadconfig test -c -o ../../bin/reload.test .
 	@set -e; for round in $$(seq $(ROUNDS)); do echo "round $$round of $(ROUNDS)" >&2; \
-		bin/bench.test -test.bench . -test.benchmem -test.benchtime 500ms; done > bin/bench.out
+		bin/bench.test $(BENCH) .; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done > bin/bench.out
 	@go -C bench run ./report < bin/bench.out
 
 bench-adapters:

@@ -32,7 +32,8 @@ type Config struct {
 	Timeout time.Duration
 	// IdleTimeout is the longest that a call may wait for the dependency's next
 	// bytes or message, including its first. It applies to the HTTP client, the gRPC
-	// interceptors and [Permit.Await]. Zero means no limit.
+	// interceptors and [Permit.Await]. On a gRPC server's stream it bounds the wait
+	// for the client. Zero means no limit.
 	IdleTimeout time.Duration
 	// Ceiling is the highest that the limit may ever be set or advised. Zero means
 	// no ceiling.

@@ -23,10 +23,21 @@
 // 503 with [WriteUnavailable]. Mark work that must not be shed as [Urgent]. A
 // [BreakerConfig] stops calling a dependency that is failing or stuck.
 //
+// # Sharing it
+//
+// With [Config.PerKey], tenants or hosts share the slots fairly, and each has its
+// own circuit. A [Group] runs a batch in the room that live calls leave.
+//
 // # Choosing the limit
 //
 // [Size] works it out from a rate and a latency. [Bulkhead.Advise] judges it by
-// live traffic, and [Bulkhead.Stats] has the time spent at capacity.
+// live traffic, and an [AdaptiveConfig] moves it by itself.
+//
+// # Running it
+//
+// [Bulkhead.Stats] has the figures, and [Bulkhead.Running] says who holds the
+// slots. [Bulkhead.Update] changes any setting in place. A [Registry] does that
+// for many bulkheads, and can give each host one of its own.
 //
 // # Promises
 //
@@ -37,6 +48,8 @@
 //  3. A rejected call never ran. By default, only such a call gets a fallback.
 //  4. Nothing grows without bound, and nothing is dropped silently.
 //  5. Every attempt is counted once, under one outcome.
+//  6. A policy does no harm. With its defaults, none costs a working dependency
+//     calls, or lets one caller, key or backlog item take it from the others.
 //
 // A bulkhead works inside [testing/synctest], even one declared at package
 // level. Package bulkheadtest has helpers for testing fallbacks.

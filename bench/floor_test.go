@@ -2,69 +2,53 @@ package bench
 
 import (
 	"context"
-	"fmt"
-	"runtime"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 )
 
 var escaped *[12]*int
 
-// BenchmarkFloor times the parts that no call can do without.
+// BenchmarkFloor times the parts that no call can do without: two readings of the
+// clock for its latency, a slot from a channel, and one allocation for its context.
 func BenchmarkFloor(b *testing.B) {
-	b.Run("clock", func(b *testing.B) {
-		start := time.Now()
-		for b.Loop() {
-			_ = time.Since(start)
-		}
-	})
-	b.Run("channel", func(b *testing.B) {
-		slots := make(chan struct{}, 100)
-		for b.Loop() {
-			slots <- struct{}{}
-			<-slots
-		}
-	})
-	b.Run("channel-parallel", func(b *testing.B) {
-		slots := make(chan struct{}, 100)
-		b.RunParallel(func(pb *testing.PB) {
-			for pb.Next() {
-				slots <- struct{}{}
-				<-slots
+	epoch, slots := time.Now(), make(chan struct{}, 100)
+	call := func() {
+		begun := time.Since(epoch)
+		slots <- struct{}{}
+		escaped = new([12]*int)
+		<-slots
+		_ = time.Since(epoch) - begun
+	}
+	withTimeout := func() (context.Context, func()) { return context.WithTimeout(b.Context(), time.Minute) }
+	run := func(name string, fn func()) {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				fn()
 			}
 		})
-	})
-	b.Run("AfterFunc", func(b *testing.B) {
-		for b.Loop() {
-			context.AfterFunc(b.Context(), func() {})()
-		}
-	})
-	b.Run("allocation", func(b *testing.B) {
-		for b.Loop() {
-			escaped = new([12]*int)
-		}
-	})
-	b.Run("timer", func(b *testing.B) {
-		for b.Loop() {
-			time.AfterFunc(time.Minute, func() {}).Stop()
-		}
-	})
-	for _, n := range []int{10, 10_000} {
-		b.Run(fmt.Sprint("waiters-", n), func(b *testing.B) {
-			slot := make(chan struct{}, 1)
-			_ = spread(n, b.N, func(int) error { // none fails
-				defer time.AfterFunc(time.Minute, func() {}).Stop()
-				slot <- struct{}{}
-				runtime.Gosched() // so that the others queue up
-				<-slot
-				return nil
-			})
-		})
 	}
-	b.Run("WithTimeout", func(b *testing.B) {
-		for b.Loop() {
-			_, cancel := context.WithTimeout(background, time.Minute)
-			cancel()
+	run("clock", func() { _ = time.Since(epoch) })
+	run("call", call)
+	run("call-with-timeout", func() {
+		_, cancel := context.WithTimeout(background, time.Minute)
+		call()
+		cancel()
+	})
+	// A request also has a context that can be canceled, a copy of itself, a watch
+	// that frees its slot if the body is left open, and the clock read around its waits.
+	req := httptest.NewRequest(http.MethodGet, "/", nil)
+	run("request", func() {
+		ctx, cancel := withTimeout()
+		call()
+		sent = req.WithContext(ctx)
+		context.AfterFunc(ctx, func() {})()
+		for range 4 {
+			_ = time.Since(epoch)
 		}
+		cancel()
 	})
 }
+
+var sent *http.Request

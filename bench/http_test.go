@@ -86,15 +86,13 @@ func tuned() *http.Transport {
 	return &http.Transport{ForceAttemptHTTP2: true, MaxConnsPerHost: callers, MaxIdleConnsPerHost: callers}
 }
 
-// overTLS gives failsafehttp the default transport, as its docs do. "bare" has a
-// transport tuned by hand, and "bare-timeout" also the timeout that the others have.
+// overTLS gives the others a transport that is tuned by hand, and the same timeout.
 func overTLS(b *testing.B, h2 bool, size int) {
 	body := make([]byte, size)
 	url, trusting := serveTLS(b, h2, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) })
 	b.Run("bulkhead", hammer(oursClient(trusting), url))
-	b.Run("bare", hammer(&http.Client{Transport: trusting(tuned())}, url))
 	b.Run("bare-timeout", hammer(&http.Client{Transport: trusting(tuned()), Timeout: time.Minute}, url))
-	b.Run("failsafe", hammer(failsafeClient(trusting(http.DefaultTransport.(*http.Transport).Clone())), url))
+	b.Run("failsafe", hammer(failsafeClient(trusting(tuned())), url))
 }
 
 func discardUpload(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bulkhead/bulkhead"
 )
@@ -38,6 +40,16 @@ func BenchmarkInterface(b *testing.B) {
 			return err
 		}
 		return <-ran
+	})
+	b.Run("Adaptive", func(b *testing.B) {
+		pool := ours(bulkhead.Config{Limit: 100, Timeout: time.Minute, Breaker: &bulkhead.BreakerConfig{}, Adaptive: &bulkhead.AdaptiveConfig{}})
+		loop(b, func() error { return pool.Do(background, nothing) })
+	})
+	b.Run("Await", func(b *testing.B) {
+		p, err := ours(bulkhead.Config{Limit: 1, IdleTimeout: time.Minute}).Acquire(background)
+		require.NoError(b, err)
+		defer p.Release(nil)
+		loop(b, func() error { return p.Await(func() error { return nil }) })
 	})
 	b.Run("Handler", func(b *testing.B) {
 		handler := bulkhead.Handler(oursWithBreaker(100, time.Minute), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
@@ -82,19 +94,63 @@ func BenchmarkGroup(b *testing.B) {
 	}, 10, 100_000)
 }
 
-func BenchmarkInsight(b *testing.B) {
-	pool := oursWithBreaker(100, time.Minute)
-	arrive(100, 4, func() { _ = pool.Do(background, nothing) })
-	b.Run("Stats", func(b *testing.B) {
-		for b.Loop() {
-			pool.Stats()
+// withRunning times read on a bulkhead that has 100 calls running, and 1,000.
+func withRunning(b *testing.B, read func(pool *bulkhead.Bulkhead, i int)) {
+	sizes(b, func(b *testing.B, n int) {
+		pool := busyPool(b, n)
+		for i := 0; b.Loop(); i++ {
+			read(pool, i)
 		}
+	}, 100, 1000)
+}
+
+func busyPool(b *testing.B, running int) *bulkhead.Bulkhead {
+	pool := oursWithBreaker(2*running, 0)
+	for range running {
+		p, err := pool.Acquire(background)
+		require.NoError(b, err)
+		b.Cleanup(func() { p.Release(nil) })
+	}
+	return pool
+}
+
+func BenchmarkRunning(b *testing.B) {
+	withRunning(b, func(p *bulkhead.Bulkhead, _ int) { p.Running() })
+}
+func BenchmarkStats(b *testing.B)  { withRunning(b, func(p *bulkhead.Bulkhead, _ int) { p.Stats() }) }
+func BenchmarkAdvise(b *testing.B) { withRunning(b, func(p *bulkhead.Bulkhead, _ int) { p.Advise() }) }
+
+func BenchmarkUpdate(b *testing.B) {
+	withRunning(b, func(p *bulkhead.Bulkhead, i int) {
+		require.NoError(b, p.Update(func(c *bulkhead.Config) { c.MaxQueue = i }))
 	})
-	b.Run("Advise", func(b *testing.B) {
-		for b.Loop() {
-			pool.Advise()
-		}
-	})
+}
+
+// BenchmarkCallWhileReading times a call while the other core reads and updates a
+// bulkhead with 1,000 running calls: the same one, or another.
+func BenchmarkCallWhileReading(b *testing.B) {
+	for _, which := range []string{"same", "other"} {
+		b.Run(which, func(b *testing.B) {
+			called := busyPool(b, 1000)
+			read := called
+			if which == "other" {
+				read = busyPool(b, 1000)
+			}
+			var reader errgroup.Group
+			var done atomic.Bool
+			reader.Go(func() (err error) {
+				for i := 0; err == nil && !done.Load(); i++ {
+					read.Running()
+					read.Stats()
+					err = read.Update(func(c *bulkhead.Config) { c.MaxQueue = i })
+				}
+				return err
+			})
+			loop(b, func() error { return called.Do(background, nothing) })
+			done.Store(true)
+			require.NoError(b, reader.Wait())
+		})
+	}
 }
 
 func BenchmarkSize(b *testing.B) {

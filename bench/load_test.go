@@ -7,12 +7,9 @@ import (
 	"net/http/httptest"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/failsafe-go/failsafe-go"
-	fsbulkhead "github.com/failsafe-go/failsafe-go/bulkhead"
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead"
@@ -89,34 +86,4 @@ func BenchmarkIsolation(b *testing.B) {
 	run("bulkhead", 40*normal, pool(20), pool(10))
 	shared := pool(100)
 	run("shared-pool", 40*normal, shared, shared)
-}
-
-// BenchmarkOverload offers three times the capacity, with a wait as long as the
-// callers' deadline, and counts the calls that succeed in time.
-func BenchmarkOverload(b *testing.B) {
-	const slots, latency, deadline = 10, 50 * time.Millisecond, 250 * time.Millisecond
-	const capacity = slots * float64(time.Second) / float64(latency)
-	run := func(name string, call func(context.Context) error) {
-		b.Run(name, func(b *testing.B) {
-			var served atomic.Int64
-			for b.Loop() {
-				arrive(3*capacity, 3, func() {
-					ctx, cancel := context.WithTimeout(background, deadline)
-					defer cancel()
-					if call(ctx) == nil {
-						served.Add(1)
-					}
-				})
-			}
-			b.ReportMetric(100*float64(served.Load())/(capacity*b.Elapsed().Seconds()), "%capacity")
-		})
-	}
-	queued := ours(bulkhead.Config{Limit: slots, MaxWait: deadline, MaxQueue: 1000})
-	run("bulkhead", func(ctx context.Context) error {
-		return queued.Do(ctx, func(ctx context.Context) error { return take(ctx, latency) })
-	})
-	executor := failsafe.With(fsbulkhead.NewBuilder[struct{}](slots).WithMaxWaitTime(deadline).Build())
-	run("failsafe", func(ctx context.Context) error {
-		return executor.WithContext(ctx).Run(func() error { return take(ctx, latency) })
-	})
 }

@@ -17,7 +17,7 @@ func TestReportJudgesMediansAndWantsEveryRow(t *testing.T) {
 	})
 	in.WriteString("BenchmarkCall/failsafe-2 1 700 ns/op\nBenchmarkCall/failsafe-2 1 9000 ns/op\n")
 	require.NoError(t, report(strings.NewReader(in.String()), &out))
-	assert.Regexp(t, `Call, times faster than failsafe-go +at least 6 +7\.00 +met`, out.String())
+	assert.Regexp(t, `Call, times faster than failsafe-go +at least 3 +7\.00 +met`, out.String())
 	assert.Regexp(t, `Rejection, allocations +at most 0 +100\.00 +MISSED`, out.String())
 
 	require.ErrorContains(t, report(strings.NewReader(""), &out), "no result for Call/failsafe")

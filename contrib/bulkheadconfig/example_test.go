@@ -3,10 +3,12 @@ package bulkheadconfig_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/bulkhead/bulkhead"
 	"github.com/bulkhead/bulkhead/contrib/bulkheadconfig"
+	"github.com/bulkhead/bulkhead/dashboard"
 )
 
 func ExampleApply() {
@@ -33,4 +35,20 @@ func ExampleWatch() {
 
 	fmt.Println(kyc.Config().Limit, kyc.Config().Timeout, err)
 	// Output: 30 10s <nil>
+}
+
+func Example() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	mux, path := http.NewServeMux(), "testdata/bulkheads.yaml"
+
+	var registry bulkhead.Registry
+	kyc := registry.MustNew(bulkhead.Config{
+		Name: "kyc", Limit: 10, Timeout: time.Second, Breaker: &bulkhead.BreakerConfig{},
+	})
+	mux.Handle("/debug/bulkheads", dashboard.HandlerFor(&registry))
+	err := bulkheadconfig.Watch(ctx, &registry, path)
+
+	fmt.Println(kyc.Config().Limit, err)
+	// Output: 30 <nil>
 }
