@@ -64,6 +64,7 @@ func TestEveryPolicyAtOnce(t *testing.T) {
 		return err
 	}
 	before := measure()
+	before.HeapKiB += 3 << 10 // the most that a bulkhead remembers of its keys
 
 	var wg sync.WaitGroup
 	for caller := range uint64(callers) {
