@@ -3,7 +3,6 @@ package bulkhead
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
 
 	"github.com/bulkhead/bulkhead/internal/stats"
@@ -45,9 +44,7 @@ func Call[T any](ctx context.Context, b *Bulkhead, fn func(context.Context) (T, 
 // [Config.Critical] bulkhead never skips, and returns the rejection.
 func (b *Bulkhead) DoOrSkip(ctx context.Context, fn func(context.Context) error) error {
 	c := b.newCall(ctx, new(call))
-	if !c.settings.Critical {
-		c.note = slog.Bool("skipped", true)
-	}
+	c.optional = !c.settings.Critical
 	p, err := b.acquire(ctx, c)
 	switch {
 	case err == nil:

@@ -58,7 +58,9 @@ type runningCalls struct {
 	due   atomic.Bool // a second has passed since the last sweep
 }
 
-func (r *runningCalls) add(p *Permit) running.Entry[Permit] { return r.table.Add(p) }
+func (r *runningCalls) add(p *Permit, number uint32) running.Entry[Permit] {
+	return r.table.Add(p, number)
+}
 
 func (r *runningCalls) tick()          { r.due.Store(true) }
 func (r *runningCalls) sweepDue() bool { return r.due.Load() }

@@ -12,7 +12,7 @@ import (
 
 const (
 	minCells = 16
-	// maxProbes is how many random cells Add tries before it grows the table.
+	// maxProbes is how many cells Add tries before it grows the table.
 	// All are taken once in 65,000 times when the table is half full.
 	maxProbes = 16
 	// shrinkAbove is how many cells for each entry make a table worth replacing.
@@ -38,11 +38,11 @@ type Entry[T any] struct{ cell *atomic.Pointer[T] }
 // Remove takes the entry out of its table. Call it once.
 func (e Entry[T]) Remove() { e.cell.Store(nil) }
 
-// Add puts v in the table.
-func (t *Table[T]) Add(v *T) Entry[T] {
+// Add puts v in the table. It is quickest if each entry has a different number.
+func (t *Table[T]) Add(v *T, number uint32) Entry[T] {
 	for {
 		array := t.current.Load()
-		cell := array.claim(v)
+		cell := array.claim(v, number)
 		switch {
 		case cell == nil:
 			t.grow(array)
@@ -105,12 +105,14 @@ func (t *Table[T]) replaceLocked(size int) {
 }
 
 // claim puts v in a free cell, or returns nil if it finds none.
-func (c *cells[T]) claim(v *T) *atomic.Pointer[T] {
+func (c *cells[T]) claim(v *T, number uint32) *atomic.Pointer[T] {
+	place := number * 0x9e3779b9 // spreads numbers in a row evenly, and costs less than a random one
 	for probes := 0; c != nil && probes < maxProbes; probes++ {
-		cell := &(*c)[uint64(rand.Uint32())*uint64(len(*c))>>32]
+		cell := &(*c)[uint64(place)*uint64(len(*c))>>32]
 		if cell.Load() == nil && cell.CompareAndSwap(nil, v) {
 			return cell
 		}
+		place = rand.Uint32()
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ func TestTableGrowsToAPeakAndShrinksAfterIt(t *testing.T) {
 	values := make([]int, 50_000)
 	entries := make([]Entry[int], len(values))
 	for i := range values {
-		entries[i] = table.Add(&values[i])
+		entries[i] = table.Add(&values[i], uint32(i))
 	}
 	table.Tidy()
 	require.Len(t, slices.Collect(table.All()), len(values))
@@ -38,7 +38,7 @@ func TestNoEntryIsLostWhileTheTableIsResized(t *testing.T) {
 				values := make([]int, 1+round%2*100)
 				var entries []Entry[int]
 				for i := range values {
-					entries = append(entries, table.Add(&values[i]))
+					entries = append(entries, table.Add(&values[i], uint32(i)))
 				}
 				all := slices.Collect(table.All())
 				for i, e := range entries {
