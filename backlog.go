@@ -104,12 +104,12 @@ func (q *Backlog[T]) Shutdown(ctx context.Context) (unfinished []T, err error) {
 }
 
 func (q *Backlog[T]) acquire(ctx context.Context, item T) (run func(done func(error)), _ deferred.Refusal) {
-	c := q.b.newDeferredCall(ctx)
+	c := newDeferredCall(ctx, q.b)
 	c.lender = nil // an item outlives the call that added it
 	p, err := q.b.acquire(ctx, c)
 	if err == nil {
 		handle := func(ctx context.Context) error { return q.cfg.Handle(ctx, item) }
-		return func(done func(error)) { q.b.runDeferred(ctx, p, handle, done) }, deferred.Refusal{}
+		return func(done func(error)) { runDeferred(ctx, p, handle, done) }, deferred.Refusal{}
 	}
 	rejection, ok := errors.AsType[*RejectedError](err)
 	switch {
@@ -127,7 +127,7 @@ func (q *Backlog[T]) giveUp(ctx context.Context, item T, err error) {
 }
 
 // newDeferredCall describes a backlog's item or a group's function.
-func (b *Bulkhead) newDeferredCall(ctx context.Context) *call {
+func newDeferredCall(ctx context.Context, b *Bulkhead) *call {
 	c := b.newCall(ctx, new(call))
 	c.Class, c.MaxWait = waitq.Deferred, waitForever
 	return c
@@ -143,10 +143,10 @@ var errGoexit = errors.New("bulkhead: the function called runtime.Goexit")
 
 // runDeferred runs fn in p's slot, and tells done how it ended, even if that was
 // by a panic or runtime.Goexit. A panic is logged with its stack.
-func (b *Bulkhead) runDeferred(ctx context.Context, p *Permit, fn func(context.Context) error, done func(error)) {
+func runDeferred(ctx context.Context, p *Permit, fn func(context.Context) error, done func(error)) {
 	err := errGoexit
 	defer func() { done(err) }()
-	if panicErr := b.settings.Load().log.RecoverAndLog(ctx, func() { err = p.run(fn) }); panicErr != nil {
+	if panicErr := p.config().log.RecoverAndLog(ctx, func() { err = p.run(fn) }); panicErr != nil {
 		err = panicErr
 	}
 }

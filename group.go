@@ -64,7 +64,7 @@ func (g *Group) Go(fn func(context.Context) error) {
 	}
 	g.group.Go(func() error {
 		defer g.window.Leave()
-		g.b.runDeferred(g.ctx, p, func(ctx context.Context) error { return g.watch(ctx, fn) }, g.fail)
+		runDeferred(g.ctx, p, func(ctx context.Context) error { return g.watch(ctx, fn) }, g.fail)
 		return nil
 	})
 }
@@ -118,7 +118,7 @@ func (g *Group) acquire() (*Permit, error) {
 // ask waits for a slot or sits out one rejection. It returns neither a permit nor
 // an error when it is time to ask again.
 func (g *Group) ask() (*Permit, error) {
-	c := g.b.newDeferredCall(g.ctx)
+	c := newDeferredCall(g.ctx, g.b)
 	interrupt, stop := g.b.interrupts.Listen(c.lender)
 	defer stop()
 	// A borrowed slot or a tripped circuit would hide these rejections from acquire.
@@ -148,7 +148,7 @@ var keyReleased = new(Permit)
 
 // borrowInGroup follows a nested call's ReasonKeyFull. In a group's function,
 // which must not be shed, it waits for the key's share.
-func (b *Bulkhead) borrowInGroup(ctx context.Context, c *call) (reason Reason, retryAfter time.Duration) {
+func borrowInGroup(ctx context.Context, b *Bulkhead, c *call) (reason Reason, retryAfter time.Duration) {
 	g, ok := ctx.Value(groupKey{b}).(*Group)
 	if !ok {
 		return ReasonKeyFull, 0

@@ -195,6 +195,8 @@ func BenchmarkGrowth(b *testing.B) {
 	for b.Loop() {
 		before := liveHeap()
 		call(10_000_000)
-		b.ReportMetric(liveHeap()-before, "bytes")
+		after := liveHeap()
+		b.ReportMetric(after, "bytes")
+		b.ReportMetric(after/before, "times")
 	}
 }

@@ -6,9 +6,9 @@ require (
 	github.com/grafana/grafana-foundation-sdk/go v0.0.22
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/otlptranslator v1.0.0
-	github.com/bulkhead/bulkhead v0.1.0
-	github.com/bulkhead/bulkhead/contrib/bulkheadotel v0.1.0
-	github.com/bulkhead/bulkhead/contrib/bulkheadprom v0.1.0
+	github.com/bulkhead/bulkhead v0.2.0
+	github.com/bulkhead/bulkhead/contrib/bulkheadotel v0.2.0
+	github.com/bulkhead/bulkhead/contrib/bulkheadprom v0.2.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0
 	go.opentelemetry.io/otel/sdk/metric v1.48.0

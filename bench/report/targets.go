@@ -45,7 +45,7 @@ func targets(median func(name, unit string) float64) []target {
 		{"A scrape, 1,000 bulkheads over 100", ns("Scrape/bulkheads=1000/collector") / ns("Scrape/bulkheads=100/collector"), atMost, 10},
 		{"A call while its bulkhead is read without pause, over another's", ns("CallWhileReading/same") / ns("CallWhileReading/other"), atMost, 2},
 		{"Idle bulkhead, bytes", max(median("IdleMemory/10", "bytes"), median("IdleMemory/1000000", "bytes")), atMost, 16 << 10},
-		{"Growth after 10 million calls and keys, bytes", median("Growth", "bytes"), atMost, 64 << 10},
+		{"Heap after 10 million more calls and keys, over before", median("Growth", "times"), atMost, 1.05},
 		{"Slow neighbor, % of healthy calls failed", median("Isolation/bulkhead", "%failed"), atMost, 0},
 		{"Slow neighbor, p99 over a good day's", median("Isolation/bulkhead", "p99-ms") / median("Isolation/good-day", "p99-ms"), atMost, 1.1},
 	}

@@ -3,7 +3,7 @@ module github.com/bulkhead/bulkhead/contrib/bulkheadgrpc
 go 1.26.0
 
 require (
-	github.com/bulkhead/bulkhead v0.1.0
+	github.com/bulkhead/bulkhead v0.2.0
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20240227224415-6ceb2ff114de
 	google.golang.org/grpc v1.63.0

@@ -3,7 +3,7 @@ module github.com/bulkhead/bulkhead/contrib/bulkheadotel
 go 1.26.0
 
 require (
-	github.com/bulkhead/bulkhead v0.1.0
+	github.com/bulkhead/bulkhead v0.2.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.19.0
 	go.opentelemetry.io/otel/sdk v1.19.0

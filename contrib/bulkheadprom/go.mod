@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.17.0
 	github.com/prometheus/client_model v0.4.1-0.20230718164431-9a2bf3000d16
-	github.com/bulkhead/bulkhead v0.1.0
+	github.com/bulkhead/bulkhead v0.2.0
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/protobuf v1.31.0
 )

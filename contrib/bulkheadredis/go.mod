@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.0.0
-	github.com/bulkhead/bulkhead v0.1.0
+	github.com/bulkhead/bulkhead v0.2.0
 	github.com/stretchr/testify v1.12.1
 )
 

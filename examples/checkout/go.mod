@@ -3,8 +3,8 @@ module github.com/bulkhead/bulkhead/examples/checkout
 go 1.26.0
 
 require (
-	github.com/bulkhead/bulkhead v0.1.0
-	github.com/bulkhead/bulkhead/contrib/bulkheadconfig v0.1.0
+	github.com/bulkhead/bulkhead v0.2.0
+	github.com/bulkhead/bulkhead/contrib/bulkheadconfig v0.2.0
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0
 )

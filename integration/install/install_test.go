@@ -20,7 +20,7 @@ import (
 
 const (
 	root    = "github.com/bulkhead/bulkhead"
-	version = "v0.1.0" // the one that the adapters require
+	version = "v0.2.0" // the one that the adapters require
 )
 
 var enabled = flag.Bool("install", false, "run the install check, which compiles everything anew")

@@ -7,25 +7,20 @@ import (
 	"net"
 	"net/http"
 	"sync/atomic"
-)
 
-// Client is told how a handler deals with its client.
-type Client interface {
-	Stopwatch
-	// Streaming says that the handler has sent part of an answer that may go on for a long time.
-	Streaming()
-}
+	"github.com/bulkhead/bulkhead/internal/stream"
+)
 
 // Writer is a handler's ResponseWriter. It knows whether the response has begun,
 // and gives the time spent writing to the client to a Stopwatch.
 type Writer struct {
 	inner  http.ResponseWriter
-	client Client
+	client stream.CallerSide
 	begun  atomic.Bool
 }
 
 // NewWriter wraps inner.
-func NewWriter(inner http.ResponseWriter, client Client) *Writer {
+func NewWriter(inner http.ResponseWriter, client stream.CallerSide) *Writer {
 	return &Writer{inner: inner, client: client}
 }
 
