@@ -178,10 +178,12 @@ func (s *Set) Record(p Pass, c *Call) (credit Credit) {
 
 func (s *Set) recordKey(t Ticket, c *Call) {
 	var create func() *breaker
-	if c.Result == Success {
+	switch c.Result {
+	case Success:
 		s.good.add(c.Key)
-	} else if c.Result == Failure {
+	case Failure:
 		s.good.remove(c.Key)
+	default:
 	}
 	if t.State() == Closed && (c.Result == Failure || c.Result == Doubtful) {
 		create = func() *breaker {
