@@ -11,19 +11,21 @@ BENCH := -test.run ^$$ -test.benchmem -test.benchtime 400ms -test.bench
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
-.PHONY: test test-new-grpc quick lint arena worlds bench bench-adapters soak install-check
+.PHONY: test test-recent quick lint arena worlds bench bench-adapters soak install-check
 
 # Add flags for go test with, for example, FLAGS=-race.
 test:
 	@$(EACH) go test $(FLAGS) ./...; done
 
-# The gRPC adapter requires the oldest grpc-go that works, and ends a stream in
-# another way from 1.69 on.
-test-new-grpc:
+# The adapters require the oldest libraries that work. This tests recent ones too.
+test-recent: test-recent-grpc test-recent-redis
+test-recent-grpc: RECENT := google.golang.org/grpc@v1.86.0
+test-recent-redis: RECENT := github.com/redis/go-redis/v9@v9.24.0
+test-recent-%:
 	@mkdir -p bin
-	cp contrib/bulkheadgrpc/go.mod bin/new-grpc.mod
-	go -C contrib/bulkheadgrpc get -t -modfile ../../bin/new-grpc.mod google.golang.org/grpc@v1.86.0 .
-	go -C contrib/bulkheadgrpc test -modfile ../../bin/new-grpc.mod $(FLAGS) .
+	cp contrib/bulkhead$*/go.mod bin/recent-$*.mod
+	go -C contrib/bulkhead$* get -t -modfile ../../bin/recent-$*.mod $(RECENT) .
+	go -C contrib/bulkhead$* test -modfile ../../bin/recent-$*.mod $(FLAGS) .
 
 # The root module alone, without its long tests.
 quick:
