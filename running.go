@@ -31,7 +31,8 @@ type RunningCall struct {
 
 // Running returns the calls that hold a slot, oldest first. It stops no call.
 func (b *Bulkhead) Running() []RunningCall {
-	var calls []RunningCall
+	_, inFlight, _ := b.sem.occupancy()
+	calls := make([]RunningCall, 0, inFlight)
 	b.running.inspect(b.settings.Load(), b.catchUp(), func(c runningCall) { calls = append(calls, c.RunningCall) })
 	slices.SortFunc(calls, func(a, b RunningCall) int { return cmp.Compare(b.Age, a.Age) })
 	return calls

@@ -2,7 +2,11 @@ package simulation
 
 import (
 	"math"
+	"math/rand/v2"
 	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
 )
 
 // overload sizes the pool for a third to one and a half times the slots that the
@@ -64,4 +68,19 @@ func TestMaxWaitHarmsNeitherQuickNorSlowCalls(t *testing.T) {
 		gain := w.queueGain(t, visits)
 		return min(gain[scored], gain["quick"])
 	})
+}
+
+// The quick calls could all wait for MaxWait and finish, if they were told from the slow ones.
+func TestQuickCallsAreServedThoughTheirDeadlineIsNearThatOfSlowOnes(t *testing.T) {
+	for _, quickDeadline := range []time.Duration{19 * time.Second, 26 * time.Second} {
+		w := &world{random: rand.New(rand.NewPCG(1, 1)), rate: 5, burst: 1, mean: 10 * time.Second, sigma: 1, deadline: 32 * time.Second, limit: 20}
+		w.extendScored(0, 5000)
+		visits := w.visits(1)
+		for i := 0; i < len(visits); i += 5 {
+			visits[i].takes, visits[i].deadline, visits[i].tally = 500*time.Millisecond, quickDeadline, "quick"
+		}
+		failFast := replay(t, w.config(), withKey, visits)
+		w.maxWait = 16 * time.Second
+		assert.GreaterOrEqual(t, replay(t, w.config(), withKey, visits)["quick"], 0.95*failFast["quick"])
+	}
 }

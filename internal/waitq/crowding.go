@@ -14,7 +14,7 @@ const (
 	crowdingCut = 0.7
 	callsPerCut = 1000
 	// A call is hurried if the one before it has this many times as long left.
-	hurryFactor = 2
+	hurryFactor = 1.15
 	// All places open again once no call has had to wait for this long, at least.
 	minCalmSpan = time.Minute
 )

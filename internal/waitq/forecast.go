@@ -2,6 +2,7 @@ package waitq
 
 import (
 	"math/bits"
+	"sync/atomic"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
@@ -12,8 +13,8 @@ import (
 type Patience uint8
 
 const (
-	leastPatience = 16 * time.Millisecond // each step up is four times as long
-	numPatiences  = 8                     // the last is over a minute, or no deadline
+	leastPatience = 16 * time.Millisecond // each step up is 1.4 times as long
+	numPatiences  = 32                    // the last is over nine minutes, or no deadline
 )
 
 // PatienceOf returns the patience of a call that arrives now.
@@ -21,7 +22,8 @@ func PatienceOf(deadline, now clock.Time) Patience {
 	if deadline == clock.Never {
 		return numPatiences - 1
 	}
-	steps := (bits.Len64(uint64(max(deadline.Sub(now), 0)/leastPatience)) + 1) / 2
+	units := min(uint64(max(deadline.Sub(now), 0)/leastPatience), 1<<20)
+	steps := bits.Len64(units * units)
 	return Patience(min(steps, numPatiences-1))
 }
 
@@ -43,7 +45,7 @@ type forecast struct {
 	all latencyEstimate // of every call: how fast slots come free
 	// A call is expected to take as long as its key's did. Until those are known,
 	// it is judged by the others with the same class and patience and no known key.
-	strangers [Background - Normal + 1][numPatiences]latencyEstimate
+	strangers [Background - Normal + 1]atomic.Pointer[[numPatiences]latencyEstimate] // nil until needed
 
 	gaps        latencyEstimate // between the calls that find no slot
 	lastArrival clock.Time
@@ -63,11 +65,19 @@ func (f *forecast) observe(c Class, k *Key, p Patience, took time.Duration, cutS
 	}
 	hasOwn := k != nil && c == Normal
 	if !hasOwn || !k.estimate.ready(now) {
-		f.strangers[c-Normal][p].observe(took, cutShort, now)
+		f.strangersLike(c, p).observe(took, cutShort, now)
 	}
 	if hasOwn {
 		k.estimate.observe(took, cutShort, now)
 	}
+}
+
+func (f *forecast) strangersLike(c Class, p Patience) *latencyEstimate {
+	byPatience := &f.strangers[c-Normal]
+	if byPatience.Load() == nil {
+		byPatience.CompareAndSwap(nil, new([numPatiences]latencyEstimate))
+	}
+	return &byPatience.Load()[p]
 }
 
 // estimateFor returns the most particular estimate that there is for a call. One
@@ -76,7 +86,7 @@ func (f *forecast) estimateFor(c Class, k *Key, p Patience, now clock.Time) *lat
 	if k != nil && c == Normal && k.estimate.ready(now) {
 		return &k.estimate
 	}
-	if e := &f.strangers[c-Normal][p]; k != nil || e.ready(now) {
+	if e := f.strangersLike(c, p); k != nil || e.ready(now) {
 		return e
 	}
 	return &f.all
