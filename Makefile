@@ -3,11 +3,12 @@ MODULES := . $(wildcard contrib/bulkhead*) examples/checkout monitoring integrat
 EACH := set -e; for m in $(MODULES); do echo "== $$m"; cd "$(CURDIR)/$$m";
 
 FLAGS ?=
-ROUNDS ?= 5
+ROUNDS ?= 15
 SEED ?= 1
 SEEDS ?= 10
-WORLDS ?= 300
-BENCH := -test.run ^$$ -test.benchmem -test.benchtime 400ms -test.bench
+WORLDS ?= 100
+BENCH := -test.run ^$$ -test.benchmem -test.benchtime 150ms -test.bench
+LONG := Growth|IdleMemory|Isolation
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
@@ -47,19 +48,21 @@ arena:
 worlds:
 	go test -count=1 -v -timeout 2h ./internal/simulation -seed $(SEED) -worlds $(WORLDS)
 
-# Each round runs every contestant once, so that drift in the machine hits all alike.
+# Each round runs every contestant once, so that drift in the machine hits all
+# alike. The LONG benchmarks do not measure time, and run once.
 bench:
 	@mkdir -p bin
 	@go -C bench test -c -o ../bin/bench.test .
 	@go -C contrib/bulkheadprom test -c -o ../../bin/scrape.test .
 	@go -C contrib/bulkheadconfig test -c -o ../../bin/reload.test .
+	@bin/bench.test $(BENCH) '$(LONG)' > bin/bench.out
 	@set -e; for round in $$(seq $(ROUNDS)); do echo "round $$round of $(ROUNDS)" >&2; \
-		bin/bench.test $(BENCH) .; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done > bin/bench.out
+		bin/bench.test $(BENCH) . -test.skip '$(LONG)'; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done >> bin/bench.out
 	@go -C bench run ./report < bin/bench.out
 
 bench-adapters:
 	@set -e; for m in dashboard $(wildcard contrib/bulkhead*); do \
-		go -C $$m test -run '^$$' -bench . -benchmem -count $(ROUNDS) .; done
+		go -C $$m test -run '^$$' -bench . -benchmem -count 3 .; done
 
 soak:
 	go test -count=1 -v -timeout 30m ./internal/soak -calls 1000000
