@@ -168,3 +168,14 @@ func TestChangesThatAStuckListenerMissesAreCounted(t *testing.T) {
 	}
 	assert.Equal(t, []int{maxPending, 7, maxPending / maxBatch}, []int{heard, lost, batches})
 }
+
+func TestFullPoolDoesNotEndARoundThatHasHadASuccess(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.repeat(10, "", Failure)
+		time.Sleep(5 * time.Second)
+		r.repeat(1, "", Success)
+		time.Sleep(time.Hour)
+		r.repeat(20, "", NoSlot)
+		assert.Equal(t, HalfOpen, r.State())
+	})
+}
