@@ -162,3 +162,14 @@ func TestDryRunKeepsAGroupInsideTheLimitThoughTheCircuitIsOpen(t *testing.T) {
 		assert.Less(t, time.Since(begun), defaultCooldown)
 	})
 }
+
+func TestRejectionsThatWereLoggedAsCriticalAreNotCalledSuppressedLater(t *testing.T) {
+	var logs logRecorder
+	b := newBulkhead(t, bulkhead.Config{Critical: true, Logger: logs.logger()})
+	hold(t, b, 1)
+	rejection(t, b.Do(t.Context(), succeed))
+	update(t, b, func(c *bulkhead.Config) { c.Critical = false })
+	rejection(t, b.Do(t.Context(), succeed))
+	require.Len(t, logs.all(), 3)
+	assert.NotContains(t, logs.all()[2].attrs, "suppressed")
+}

@@ -384,3 +384,23 @@ func TestAdviceDoesNotCallASteadyTailSlow(t *testing.T) {
 		})
 	}
 }
+
+func TestBatchDoesNotHideThatLiveCallsAreRejected(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 4, DryRun: true})
+		for range 3 {
+			for range 20 {
+				start(t.Context(), b, taking(20*time.Millisecond))
+			}
+			time.Sleep(5 * time.Second)
+		}
+		g, _ := b.Group(t.Context())
+		for range 1000 {
+			g.Go(taking(20 * time.Millisecond))
+		}
+		require.NoError(t, g.Wait())
+		advice := b.Advise()
+		assert.Equal(t, bulkhead.VerdictTooSmall, advice.Verdict, advice.Why)
+		assert.Contains(t, advice.Why, "48 of 60")
+	})
+}

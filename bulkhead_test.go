@@ -174,3 +174,15 @@ func TestShutdownServesTheUrgentCallsThatWait(t *testing.T) {
 		assert.Equal(t, bulkhead.ReasonShutdown, rejection(t, b.Do(urgent, mustNotRun(t))).Reason)
 	})
 }
+
+func TestShutdownWaitsForAnUrgentCallThatWaitsForAQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		quota, err := b.NewQuota(0)
+		require.NoError(t, err)
+		start(b.WithPriority(t.Context(), bulkhead.Urgent), b, succeed)
+		time.AfterFunc(time.Second, quota.Remove)
+		require.NoError(t, b.Shutdown(t.Context()))
+		assert.EqualValues(t, 1, b.Stats().Succeeded)
+	})
+}

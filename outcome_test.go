@@ -93,6 +93,13 @@ func TestOutcomes(t *testing.T) {
 			p.Release(nil)
 			return b.Do(ctx, taking(time.Hour))
 		}},
+		{"nested failure, and then the caller's time runs out", f, f, time.Hour, func(ctx context.Context, b *bulkhead.Bulkhead, _ func()) error {
+			p, _ := b.Acquire(ctx)
+			_ = p.Await(func() error { return nil })
+			time.Sleep(9 * time.Second)
+			p.Release(errBoom)
+			return hang(ctx, b, nil)
+		}},
 		{"error after a nested success", s, f, time.Hour, returning(errBoom, nil)},
 		{"error that IsFailure lets off, after a nested success", s, s, time.Hour, returning(errBusiness, nil)},
 		{"overload after a nested success", f, f, time.Hour, returning(overloaded, nil)},

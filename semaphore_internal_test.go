@@ -107,3 +107,17 @@ func TestReleaseInTheMiddleOfAReleaseCountsOnce(t *testing.T) {
 	assert.Zero(t, b.Stats().InFlight)
 	assert.EqualValues(t, 1, b.Stats().Latency.Count)
 }
+
+func TestCallsThatRacedWithADryRunStayInsideTheRules(t *testing.T) {
+	s := semaphoreWith(t, 3, 0)
+	_, refusal := s.overflow(0) // a call whose settings still said DryRun
+	assert.Equal(t, waitq.Full, refusal)
+
+	s.configure(slotRules{Rules: waitq.Rules{Limit: 3}, dryRun: true, quota: 3})
+	for range 2 {
+		s.overflow(0)
+	}
+	assert.NotEqual(t, uint32(modeFast), s.mode.Load(), "the channel alone does not know of the quota")
+	s.overflow(0)
+	assert.False(t, s.takeFast(0), "a call that saw modeFast before")
+}

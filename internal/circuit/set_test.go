@@ -74,6 +74,9 @@ func TestRedirectCountsOnlyIfItIsNotFollowed(t *testing.T) {
 func TestTrialRedirectsCloseTheCircuitOnlyIfTheyAreNotFollowed(t *testing.T) {
 	for followed, want := range map[bool]State{false: Closed, true: HalfOpen} {
 		inRig(t, func(t *testing.T, r *rig) {
+			rules := *r.rules.Load()
+			rules.MinCalls = 2 // so that one success would do
+			r.SetRules(&rules)
 			r.repeat(10, "", Failure)
 			time.Sleep(5 * time.Second)
 			for range 10 {
@@ -95,6 +98,7 @@ func TestDeferredWorkOpensTheCircuitOnlyForItself(t *testing.T) {
 		}
 		_, ok := r.admit("", deferredWork)
 		require.False(t, ok)
+		r.repeat(10, "", NoSlot)
 		for range 50 {
 			_, ok = r.admit("", live)
 			require.True(t, ok)

@@ -28,6 +28,7 @@ const (
 	Fallbacks
 	Skipped
 	AbandonedBodies
+	Deferred // admissions of work that waits as long as it takes, so is no demand for more slots
 	numCounters
 )
 
@@ -169,7 +170,7 @@ func (r *Recorder) readLocked(t *Totals) (now clock.Time, total traffic) {
 	t.Counts[Succeeded] = successes.Total()
 
 	total = traffic{
-		offered: uint32(t.Counts[Admitted]), ended: uint32(t.Latency.Total()), succeeded: uint32(t.Counts[Succeeded]),
+		offered: uint32(t.Counts[Admitted] - t.Counts[Deferred]), ended: uint32(t.Latency.Total()), succeeded: uint32(t.Counts[Succeeded]),
 		crowdedOut: uint32(t.Counts[WouldReject]), busySeconds: t.LatencySeconds, squares: t.Latency.SumOfSquares(),
 	}
 	for reason, cause := range r.causes {
