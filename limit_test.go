@@ -123,7 +123,7 @@ func TestAdaptiveLimit(t *testing.T) {
 		records := log.all()
 		require.Len(t, records, 2)
 		assert.Equal(t, []string{"bulkhead: adaptive limit falling", "bulkhead: adaptive limit rising"}, []string{records[0].msg, records[1].msg})
-		assert.Equal(t, map[string]string{"bulkhead": "dep", "from": "64", "to": "1", "cause": "no call succeeds"}, records[0].attrs)
+		assert.Equal(t, map[string]string{"bulkhead": "dep", "from": "64", "to": "48", "cause": "the first call met overload"}, records[0].attrs)
 	})
 	for name, tt := range map[string]struct{ timeout, patience time.Duration }{
 		"Timeout": {time.Second, time.Hour}, "the callers' deadline": {time.Hour, time.Second},
@@ -344,4 +344,14 @@ func ExampleQuota() {
 	// Output:
 	// 4
 	// 10
+}
+
+func TestFirstOverloadCutsTheLimitUntilACallSucceeds(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{Limit: 64, Adaptive: &bulkhead.AdaptiveConfig{}})
+	var limits []int
+	for _, err := range []error{bulkhead.ErrOverloaded, bulkhead.ErrOverloaded, nil, bulkhead.ErrOverloaded} {
+		_ = b.Do(t.Context(), func(context.Context) error { return err })
+		limits = append(limits, b.Stats().Limit)
+	}
+	assert.Equal(t, []int{48, 48, 64, 64}, limits)
 }

@@ -120,6 +120,9 @@ type Controller struct {
 	hold       int
 	fullRounds int // since the last trial
 
+	judgedAny bool // a call has succeeded or met overload
+	cautious  bool // the first of those met overload, and the limit has not moved since
+
 	timeouts int        // in a row
 	lastGood clock.Time // the latest start of a call that succeeded
 	halvedAt uint32     // the first round since the last collapse
@@ -157,6 +160,7 @@ func (c *Controller) End(call Call, s Sample, now clock.Time) Change {
 	outcome := c.blame(s, late, now)
 
 	if int32(call.round-c.halvedAt) >= 0 { // older calls ran under a limit that is gone
+		c.heedFirstAnswer(outcome)
 		c.watchForCollapse(outcome, late, s.Start, now)
 	}
 	c.rounds.end(call, outcome, latency)
@@ -184,6 +188,18 @@ func (c *Controller) blame(s Sample, late bool, now clock.Time) Outcome {
 	return outcome
 }
 
+// heedFirstAnswer cuts a quarter if all that is known of the dependency is one
+// overload. That could be chance, so the first success undoes it.
+func (c *Controller) heedFirstAnswer(o Outcome) {
+	switch {
+	case o == Overloaded && !c.judgedAny:
+		c.limit, c.cautious, c.cause = max(c.limit-c.limit/4, c.floor), true, "the first call met overload"
+	case o == Succeeded && c.cautious:
+		c.limit, c.cautious, c.cause = c.top, false, "calls succeed again"
+	}
+	c.judgedAny = c.judgedAny || o != Unknown
+}
+
 // watchForCollapse acts call by call, because a round of timeouts takes too long.
 // Timeouts end last, so those of a burst come in a row even if most of it
 // succeeded. Only those that began after the last success did are counted.
@@ -208,6 +224,9 @@ func (c *Controller) watchForCollapse(o Outcome, late bool, start, now clock.Tim
 func (c *Controller) halve(now clock.Time) {
 	to := float64(min(c.limit, c.running+1)) / 2
 	c.regain = max(c.regain, c.limit)
+	if c.cautious {
+		c.regain = c.top
+	}
 	if !c.usual.empty() {
 		to, c.regain = min(to, c.usual.meanLoad()), min(int(math.Ceil(regainTo*c.usual.meanLoad())), c.top)
 	}
@@ -321,5 +340,6 @@ func (c *Controller) cut(m move, to float64, now clock.Time, cause string) {
 // set moves the limit, and measures it with the calls that begin from the given time.
 func (c *Controller) set(to float64, from clock.Time, cause string) {
 	c.limit, c.cause = min(max(int(math.Round(to)), c.floor), c.top), cause
+	c.cautious = false
 	c.rounds.restart(from)
 }
