@@ -42,7 +42,9 @@ func (r *Ring[T]) Due(now clock.Time) bool {
 }
 
 // NewestTick returns when the newest tick began, and its length.
-func (r *Ring[T]) NewestTick() (clock.Time, time.Duration) { return clock.Time(r.newest.Load()), r.tick }
+func (r *Ring[T]) NewestTick() (clock.Time, time.Duration) {
+	return clock.Time(r.newest.Load()), r.tick
+}
 
 // Advance takes a sample for each tick that has begun since the last call, or
 // restarts if the clock went backwards. Read now under the lock, so that an
