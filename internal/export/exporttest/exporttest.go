@@ -113,6 +113,8 @@ func AbandonBody(t *testing.T, client *http.Client, url string) {
 // period. Calls that are still running are waited for when the test ends.
 func Send(t *testing.T, b *bulkhead.Bulkhead, n int, period time.Duration, fn func(context.Context) error) {
 	var calls sync.WaitGroup
+	calls.Add(1) // the test may end while this is still sending
+	defer calls.Done()
 	t.Cleanup(calls.Wait)
 	for range n {
 		calls.Go(func() { _ = b.Do(t.Context(), fn) })
