@@ -20,5 +20,5 @@ func TestReportJudgesMediansAndWantsEveryRow(t *testing.T) {
 	assert.Regexp(t, `Call, times faster than failsafe-go +at least 3 +7\.00 +met`, out.String())
 	assert.Regexp(t, `Rejection, allocations +at most 0 +100\.00 +MISSED`, out.String())
 
-	require.ErrorContains(t, report(strings.NewReader(""), &out), "no result for Call/failsafe")
+	require.ErrorContains(t, report(strings.NewReader(""), &out), "no result for HTTPStub/failsafe")
 }
