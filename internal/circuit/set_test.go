@@ -183,3 +183,20 @@ func TestFullPoolDoesNotEndARoundThatHasHadASuccess(t *testing.T) {
 		assert.Equal(t, HalfOpen, r.State())
 	})
 }
+
+func TestRampLastsUntilItHasRoomForTwiceTheLoad(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.repeat(10, "", Failure)
+		time.Sleep(5 * time.Second)
+		r.repeat(3, "", Success)
+		var trials [4]Pass
+		for i := range trials {
+			trials[i], _ = r.admit("", live)
+		}
+		for _, pass := range trials {
+			require.Equal(t, HalfOpen, r.State())
+			r.Record(pass, &Call{Result: Success, Start: clock.Now(), End: clock.Now()})
+		}
+		assert.Equal(t, Closed, r.State())
+	})
+}
