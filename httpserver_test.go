@@ -285,6 +285,8 @@ func TestClientThatMisbehavesIsNotHeldAgainstTheServerOrItsBackend(t *testing.T)
 					d.Handle(func(w http.ResponseWriter, r *http.Request) {
 						// Lets a pending Read end. The server would wait for it on a mutex, which stops a bubble's clock.
 						defer time.Sleep(2 * time.Second)
+						r = r.WithContext(r.Context())
+						r.Body = io.NopCloser(r.Body) // from Go 1.27, so would the proxy's Close
 						http.MaxBytesHandler(handler, 1000).ServeHTTP(w, r)
 					})
 					misbehave(t, d.Client(newBulkhead(t, bulkhead.Config{Timeout: time.Hour})), d.URL)

@@ -71,6 +71,9 @@ func TestSlowKYCStarvesPaymentsOnlyInTheSharedPool(t *testing.T) {
 
 // On a busy machine any call may time out, so this asks only what must still hold.
 func TestTheDemoRunsOnRealSockets(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs in real time")
+	}
 	status, output, stderr := execute(t, "demo -speed 20")
 	require.Zero(t, status, stderr)
 	for _, mode := range []string{"shared pool", "bulkheads"} {

@@ -245,7 +245,7 @@ func checkWorlds(t *testing.T, property uint64, bar float64, score func(*world) 
 	count, maxRate := *worldCount, 300.0
 	if count == 0 {
 		if count, maxRate = 12, 10; testing.Short() {
-			count = 3
+			count = 1
 		}
 	}
 	missed := 0

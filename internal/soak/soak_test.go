@@ -24,6 +24,9 @@ var calls = flag.Int("calls", 20_000, "HTTP calls to get admitted; a tenth as ma
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func size(t *testing.T) int {
+	if testing.Short() {
+		t.Skip("a soak is not short")
+	}
 	require.GreaterOrEqual(t, *calls, 10_000, "-calls is too low for every fault to occur")
 	return *calls
 }
