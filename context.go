@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/stream"
 )
 
@@ -124,3 +125,32 @@ func (c *permitContext) Value(key any) any {
 
 // String keeps fmt from reading the fields, which would race with Release.
 func (c *permitContext) String() string { return "bulkhead.Permit(" + c.settings.Name + ")" }
+
+// arm returns the standard context. It is made at once if there is a timeout,
+// and otherwise when something first waits on it.
+func (p *Permit) arm() context.Context {
+	if !p.hasTimeout() {
+		p.once.Do(p.makeContext)
+	}
+	return p.ctx
+}
+
+func (p *Permit) hasTimeout() bool { return p.deadline != clock.Never || p.settings.IdleTimeout > 0 }
+
+func (p *Permit) makeContext() {
+	if clock.DeadlineOf(p.parent) <= p.deadline {
+		p.ctx, p.cancel = context.WithCancel(p.parent)
+	} else {
+		p.ctx, p.cancel = context.WithDeadlineCause(p.parent, p.deadline.Std(p.start), p.settings.errTimeout)
+	}
+	if p.settings.IdleTimeout > 0 {
+		p.ctx, p.detail.Load().cancelIdle = context.WithCancelCause(p.ctx)
+	}
+	// Either this sees the end, or endIfLast sees the flag.
+	if permitState(p.state.Or(uint32(armed))).ended() {
+		p.cancel()
+	}
+}
+
+// abort ends the context of a call that has one, ahead of its release.
+func (p *Permit) abort() { p.cancel() }

@@ -1,12 +1,14 @@
 package bulkhead
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"net"
 	"time"
 
 	"github.com/bulkhead/bulkhead/internal/circuit"
+	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
@@ -156,4 +158,45 @@ func (s permitState) ended() bool { return s&(released|lent) == released }
 
 func (s permitState) outcome(isFailureSet bool) outcome {
 	return outcome(s>>ownShift).withNested(outcome(s>>nestedShift), isFailureSet)
+}
+
+// judge classifies the error of a call. Whether the caller gave up is read from
+// its context and not from err, which drivers wrap or replace.
+func (p *Permit) judge(err error) outcome {
+	now := clock.Now()
+	switch {
+	case errors.Is(err, ErrIgnored):
+		return markedIgnored
+	case errors.Is(err, ErrRejected) || errors.Is(p.parent.Err(), context.Canceled):
+		return ignored
+	case now < clock.DeadlineOf(p.parent):
+		return classify(err, p.settings.IsFailure)
+	}
+	// The caller's deadline ended it. One impatient caller must not open everyone's circuit.
+	switch latency := p.times(now).Latency; {
+	case delivering(latency, now.Sub(p.start)):
+		return ignored
+	case latency >= p.settings.breaker.SlowCall:
+		return overloaded
+	case p.b.circuits.Outlasted(p.start, latency):
+		return cutOverdue
+	default:
+		return cutShort
+	}
+}
+
+// timeoutError returns the error of the timeout that came before any
+// cancellation, or nil. It trusts the clock, because the context's timer may not
+// have run yet.
+func (p *Permit) timeoutError(now clock.Time) *timeoutError {
+	if p.load()&idled != 0 {
+		return p.settings.errIdle
+	}
+	if now < p.deadline {
+		return nil
+	}
+	if cause := context.Cause(p.ctx); cause != nil && !errors.Is(cause, p.settings.errTimeout) {
+		return nil
+	}
+	return p.settings.errTimeout
 }

@@ -100,3 +100,29 @@ func (r *runningCalls) forCircuits(now clock.Time) iter.Seq[circuit.RunningCall]
 		}
 	}
 }
+
+// snapshot describes a running call, together with the calls nested in it.
+func (p *Permit) snapshot(now clock.Time) runningCall {
+	r := runningCall{
+		RunningCall: RunningCall{Context: p.parent, Age: max(now.Sub(p.start), 0), Priority: p.options.priority, Key: p.options.key},
+		number:      p.admission.number, start: p.start, silence: p.times(now).Silence, deadline: p.deadline,
+	}
+	for inner := p; inner != nil; {
+		if key := inner.key(); key != "" {
+			r.Key, r.hasKey = key, true
+		}
+		r.deadline = max(r.deadline, inner.deadline)
+		d := inner.detail.Load()
+		if d == nil {
+			break
+		}
+		if d.target != (target{}) {
+			r.Method, r.Host = d.target.method, d.target.host
+		}
+		inner = d.borrower.Load()
+	}
+	return r
+}
+
+// firstReport reports whether this is the first time that the call is found overdue.
+func (p *Permit) firstReport() bool { return p.setOnce(reported) }
