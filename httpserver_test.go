@@ -277,6 +277,12 @@ func TestClientThatMisbehavesIsNotHeldAgainstTheServerOrItsBackend(t *testing.T)
 						backend.Handle(work)
 						proxy := httpProxy(t, backend.URL, backend.Client(b))
 						proxy.ErrorLog = log.New(io.Discard, "", 0)
+						// A body of unknown length is flushed by a goroutine, which can wait on a
+						// mutex behind a blocked Write. That stops a bubble's clock.
+						proxy.ModifyResponse = func(resp *http.Response) error {
+							resp.ContentLength = 1 << 40
+							return nil
+						}
 						handler = proxy
 					}
 					if way != "proxy" {
