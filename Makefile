@@ -49,15 +49,17 @@ worlds:
 	go test -count=1 -v -timeout 2h ./internal/simulation -seed $(SEED) -worlds $(WORLDS)
 
 # Each round runs every contestant once, so that drift in the machine hits all
-# alike. The LONG benchmarks do not measure time, and run once.
+# alike. The LONG benchmarks do not measure time, and run once, as do those that
+# take turns by themselves.
 bench:
 	@mkdir -p bin
 	@go -C bench test -c -o ../bin/bench.test .
 	@go -C contrib/bulkheadprom test -c -o ../../bin/scrape.test .
 	@go -C contrib/bulkheadconfig test -c -o ../../bin/reload.test .
 	@bin/bench.test $(BENCH) '$(LONG)' > bin/bench.out
+	@bin/bench.test $(BENCH) Turns -test.benchtime 20s >> bin/bench.out
 	@set -e; for round in $$(seq $(ROUNDS)); do echo "round $$round of $(ROUNDS)" >&2; \
-		bin/bench.test $(BENCH) . -test.skip '$(LONG)'; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done >> bin/bench.out
+		bin/bench.test $(BENCH) . -test.skip '$(LONG)|Turns'; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done >> bin/bench.out
 	@go -C bench run ./report < bin/bench.out
 
 bench-adapters:

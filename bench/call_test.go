@@ -55,6 +55,7 @@ func withoutTimeout(b *testing.B, run func(guarded) func(*testing.B), fn work) {
 	b.Run("bulkhead", run(viaBulkhead(background, 0, fn)))
 	b.Run("failsafe", run(viaFailsafe(background, 0, fn)))
 	b.Run("gobreaker", run(viaGobreaker(background, fn)))
+	b.Run("records", run(viaRecords(background, fn)))
 }
 
 func withTimeout(ctx context.Context, b *testing.B, fn work) {

@@ -102,6 +102,18 @@ func withRunning(b *testing.B, read func(pool *bulkhead.Bulkhead, i int)) {
 			read(pool, i)
 		}
 	}, 100, 1000)
+	// Ten small pools use as much memory as a large one, so they show what the caches cost.
+	b.Run("in-tenths", func(b *testing.B) {
+		var pools [10]*bulkhead.Bulkhead
+		for i := range pools {
+			pools[i] = busyPool(b, 100)
+		}
+		for i := 0; b.Loop(); i++ {
+			for _, pool := range pools {
+				read(pool, i)
+			}
+		}
+	})
 }
 
 func busyPool(b *testing.B, running int) *bulkhead.Bulkhead {

@@ -17,7 +17,7 @@ func targets(median func(name, unit string) float64) []target {
 	allocs := func(name string) float64 { return median(name, "allocs/op") }
 	faster := func(row, peer string) float64 { return ns(row+"/"+peer) / ns(row+"/bulkhead") }
 	added := (ns("HTTPStub/failsafe") - ns("HTTPStub/bare")) / (ns("HTTPStub/bulkhead") - ns("HTTPStub/bare"))
-	overBare := func(row string) float64 { return faster(row, "bare-timeout") }
+	overBare := func(row string) float64 { return median("Turns/"+row, "%bulkhead") / 100 }
 	tenfold := func(row string) float64 { return ns(row+"/1000") / ns(row+"/100") }
 	return []target{
 		{"Call, times faster than failsafe-go", faster("Call", "failsafe"), atLeast, 3},

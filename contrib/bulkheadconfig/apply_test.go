@@ -212,19 +212,29 @@ func FuzzAFileIsAppliedOrChangesNothing(f *testing.F) {
 
 // Each round changes the limit of every bulkhead.
 func BenchmarkReload(b *testing.B) {
-	for _, n := range []int{100, 1000, 10_000} {
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			var r bulkhead.Registry
+	run := func(name string, registries, n int) {
+		b.Run(name, func(b *testing.B) {
+			rs := make([]bulkhead.Registry, registries)
 			files := [2][]byte{[]byte("bulkheads:\n"), []byte("bulkheads:\n")}
 			for i := range n {
-				name := r.MustNew(declaration(fmt.Sprint("outbound/host-", i))).Name()
+				name := fmt.Sprint("outbound/host-", i)
+				for j := range rs {
+					rs[j].MustNew(declaration(name))
+				}
 				for j := range files {
 					files[j] = fmt.Appendf(files[j], "  %s: {limit: %d, timeout: 2s, breaker: {cooldown: 10s}}\n", name, 20+j)
 				}
 			}
 			for i := 0; b.Loop(); i++ {
-				require.NoError(b, bulkheadconfig.Apply(&r, files[i%2]))
+				for j := range rs {
+					require.NoError(b, bulkheadconfig.Apply(&rs[j], files[i%2]))
+				}
 			}
 		})
 	}
+	for _, n := range []int{100, 1000, 10_000} {
+		run(fmt.Sprint(n), 1, n)
+	}
+	// Ten small registries use as much memory as one of 1,000, so they show what the caches cost.
+	run("in-tenths", 10, 100)
 }

@@ -22,11 +22,13 @@ import (
 func collect(bulkheads ...*bulkhead.Bulkhead) func() {
 	c := bulkheadprom.NewCollector(bulkheads...)
 	ch, out := make(chan prometheus.Metric, 100*len(bulkheads)), new(dto.Metric)
-	return func() {
+	scrape := func() {
 		for c.Collect(ch); len(ch) > 0; {
 			_ = (<-ch).Write(out)
 		}
 	}
+	scrape() // the first makes the descriptors
+	return scrape
 }
 
 // Ten times the bulkheads should take at most ten times as long.
@@ -37,6 +39,18 @@ func BenchmarkScrape(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				scrape()
+			}
+		})
+		// Ten small scrapes use as much memory as a large one, so they show what the caches cost.
+		b.Run(fmt.Sprintf("bulkheads=%d/in-tenths", n), func(b *testing.B) {
+			var tenths [10]func()
+			for i := range tenths {
+				tenths[i] = collect(exporttest.Many(n / 10)...)
+			}
+			for b.Loop() {
+				for _, scrape := range tenths {
+					scrape()
+				}
 			}
 		})
 		// This one adds the registry's checks and the text format.
