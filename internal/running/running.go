@@ -42,15 +42,10 @@ func (e Entry[T]) Remove() { e.cell.Store(nil) }
 func (t *Table[T]) Add(v *T, number uint32) Entry[T] {
 	for {
 		array := t.current.Load()
-		cell := array.claim(v, number)
-		switch {
-		case cell == nil:
-			t.grow(array)
-		case t.current.Load() == array:
+		if cell := t.claim(array, v, number); cell != nil {
 			return Entry[T]{cell}
-		default:
-			cell.Store(nil) // the array was replaced meanwhile, and Tidy may have dropped it
 		}
+		t.grow(array)
 	}
 }
 
@@ -104,13 +99,18 @@ func (t *Table[T]) replaceLocked(size int) {
 	}
 }
 
-// claim puts v in a free cell, or returns nil if it finds none.
-func (c *cells[T]) claim(v *T, number uint32) *atomic.Pointer[T] {
+// claim puts v in a free cell of array. It returns nil if it finds none, or if
+// array has been replaced.
+func (t *Table[T]) claim(array *cells[T], v *T, number uint32) *atomic.Pointer[T] {
 	place := number * 0x9e3779b9 // spreads numbers in a row evenly, and costs less than a random one
-	for probes := 0; c != nil && probes < maxProbes; probes++ {
-		cell := &(*c)[uint64(place)*uint64(len(*c))>>32]
+	for probes := 0; array != nil && probes < maxProbes; probes++ {
+		cell := &(*array)[uint64(place)*uint64(len(*array))>>32]
 		if cell.Load() == nil && cell.CompareAndSwap(nil, v) {
-			return cell
+			if t.current.Load() == array {
+				return cell
+			}
+			cell.Store(nil) // Tidy may have dropped the array, and v with it
+			break
 		}
 		place = rand.Uint32()
 	}

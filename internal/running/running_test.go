@@ -52,3 +52,16 @@ func TestNoEntryIsLostWhileTheTableIsResized(t *testing.T) {
 	workers.Wait()
 	assert.Empty(t, slices.Collect(table.All()))
 }
+
+// An Add that is held up while the table is resized comes back to an array that nobody reads.
+func TestEntryIsNotLeftInAnArrayThatWasDropped(t *testing.T) {
+	var table Table[int]
+	table.Add(new(1), 0).Remove()
+	stale := table.current.Load()
+	table.grow(stale)
+	table.Tidy()
+	require.Empty(t, table.old)
+
+	assert.Nil(t, table.claim(stale, new(2), 0))
+	assert.Zero(t, stale.count())
+}
