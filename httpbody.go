@@ -250,7 +250,8 @@ func (x *exchange) release() {
 	case x.outcome.failure(): // a failing status stands, whatever became of its body
 		p.finishAs(x.outcome, clock.Now())
 	case x.link != nil: // a client follows a redirect even if its body is broken
-		x.link.OnFollow(p.finish(x.outcome).Retract)
+		p.finish(x.outcome)
+		x.link.OnFollow(p.retract)
 	case !broken:
 		p.finish(x.outcome)
 	case x.callersFault(*err):

@@ -138,15 +138,13 @@ func (t *transport) acquire(req *http.Request, detail *callDetail, hop bool, dea
 			c.MaxWait = max(deadline.Sub(clock.Now()), 1)
 		}
 	}
-	c.target, c.follows, c.detail = describe(req), hop, detail
+	c.follows, c.detail, detail.target = hop, detail, describe(req)
 	if c.settings.PerKey > 0 {
 		// If a client has one host, all its requests have one key, and PerKey would
 		// become the limit of the calls that they are nested in.
 		host := httpx.HostKey(req.URL)
 		c.Key = cmp.Or(c.Key, host)
-		if t.hosts.Several(host) {
-			c.keyIfNested = c.Key
-		}
+		c.bringsKey = t.hosts.Several(host) && c.Key != ""
 	}
 	return t.b.acquire(req.Context(), c)
 }

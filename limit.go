@@ -184,8 +184,10 @@ func (q *Quota) allowed() int { return int(q.slots.Load()) }
 
 func (q *Quota) signalDemand() { notify(q.demand) }
 
+func (q *Quota) expired(now clock.Time) bool { return int64(now) >= q.expires.Load() }
+
 func (q *Quota) expire(now clock.Time) {
-	if int64(now) >= q.expires.Load() {
+	if q.expired(now) {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.applyLocked(now)
@@ -193,7 +195,7 @@ func (q *Quota) expire(now clock.Time) {
 }
 
 func (q *Quota) applyLocked(now clock.Time) {
-	if int64(now) >= q.expires.Load() {
+	if q.expired(now) {
 		q.slots.Store(int64(q.after))
 		// The semaphore shrinks first. Until it has, other calls must go on seeing
 		// the time as past, and wait for the lock.

@@ -110,6 +110,7 @@ type ending struct {
 	circuit.Call
 	outcome   outcome
 	took      time.Duration // how long it held its slot
+	onCaller  time.Duration // how much of that it waited for its own caller
 	answered  bool          // it was a stream that began well
 	heldUp    bool          // some of its time was a nested call's wait for a slot
 	nestedKey *string       // of a nested call, which has had its say with that key's circuit
@@ -149,6 +150,7 @@ const (
 	idled                            // it ran into IdleTimeout
 	reported                         // it was logged as overdue
 	heldUp                           // a nested call had to wait for a slot of its own
+	credited                         // the circuits took its redirect for a success
 
 	ownShift    = 8  // the owner's outcome
 	nestedShift = 16 // the borrowers' outcome
@@ -182,6 +184,18 @@ func (p *Permit) judge(err error) outcome {
 		return cutOverdue
 	default:
 		return cutShort
+	}
+}
+
+// withTimeout returns the outcome of a call that ended as o, given its timeouts.
+func (p *Permit) withTimeout(o outcome, now clock.Time) outcome {
+	switch err := p.timeoutError(now); {
+	case err == nil, o.outranksTimeout():
+		return o
+	case err == p.settings.errTimeout && p.times(now).OnCaller > now.Sub(p.start)/2:
+		return callerSlow
+	default:
+		return timedOut
 	}
 }
 

@@ -31,12 +31,16 @@ type RunningCall struct {
 
 // Running returns the calls that hold a slot, oldest first. It stops no call.
 func (b *Bulkhead) Running() []RunningCall {
-	_, inFlight, _ := b.sem.occupancy()
-	calls := make([]RunningCall, 0, inFlight)
-	b.running.inspect(b.settings.Load(), b.catchUp(), func(c runningCall) { calls = append(calls, c.RunningCall) })
-	slices.SortFunc(calls, func(a, b RunningCall) int { return cmp.Compare(b.Age, a.Age) })
+	now := b.catchUp()
+	permits := slices.SortedFunc(b.running.all(), (*Permit).compareStart)
+	calls := make([]RunningCall, len(permits))
+	for i, p := range permits {
+		calls[i] = p.snapshot(now).RunningCall
+	}
 	return calls
 }
+
+func (p *Permit) compareStart(other *Permit) int { return cmp.Compare(p.start, other.start) }
 
 // runningCall is a RunningCall with what the bulkhead itself needs to know.
 type runningCall struct {
@@ -63,8 +67,9 @@ func (r *runningCalls) add(p *Permit, number uint32) running.Entry[Permit] {
 	return r.table.Add(p, number)
 }
 
-func (r *runningCalls) tick()          { r.due.Store(true) }
-func (r *runningCalls) sweepDue() bool { return r.due.Load() }
+func (r *runningCalls) all() iter.Seq[*Permit] { return r.table.All() }
+func (r *runningCalls) tick()                  { r.due.Store(true) }
+func (r *runningCalls) sweepDue() bool         { return r.due.Load() }
 
 // sweepIfDue looks for overdue calls, at most once a second.
 func (r *runningCalls) sweepIfDue(s *settings) {

@@ -24,6 +24,9 @@ type Set struct {
 // Pass is a call's tickets, which it must hand back.
 type Pass struct{ shared, key Ticket }
 
+// IsClosed reports whether the shared circuit was closed.
+func (p Pass) IsClosed() bool { return p.shared.State() == Closed }
+
 // IsTrial reports whether the call tests a tripped circuit.
 func (p Pass) IsTrial() bool { return p.shared.State() == HalfOpen || p.key.State() == HalfOpen }
 
@@ -61,6 +64,9 @@ func (s *Set) SetRules(r *Rules) {
 // State returns the state of the shared circuit.
 func (s *Set) State() State { return s.shared.current().State() }
 
+// Current returns the pass that Admit gives a call with no key while the circuit is closed.
+func (s *Set) Current() Pass { return Pass{shared: s.shared.current()} }
+
 // OpenKeys returns how many keys have a tripped circuit.
 func (s *Set) OpenKeys() int { return s.keys.countTripped() }
 
@@ -75,6 +81,9 @@ func (s *Set) Reset() {
 		return false
 	})
 }
+
+// Due reports whether Advance has anything to do.
+func (s *Set) Due(now clock.Time) bool { return s.shared.nextPoll.due(now) }
 
 // Advance makes the changes to the shared circuit that the passing of time calls for.
 func (s *Set) Advance(now clock.Time) { s.shared.advance(now) }
@@ -145,35 +154,27 @@ func (s *Set) InTrial(p Pass) bool {
 	return p.key.State() == HalfOpen || p.shared.State() == HalfOpen && p.shared == s.shared.current()
 }
 
-// Credit is the success that a redirect was counted as. The zero value is none.
-type Credit struct {
-	set  *Set
-	pass Pass
-	key  string
-}
-
-// Retract takes the success back, because the redirect is being followed.
-func (c Credit) Retract() {
-	if c.set == nil {
-		return
-	}
-	c.set.shared.retract(c.pass.shared)
-	c.set.keys.with(c.key, clock.Now(), nil, func(b *breaker) bool {
-		b.retract(c.pass.key)
+// Retract takes back the success that a Redirect was recorded as, because it is being followed.
+func (s *Set) Retract(p Pass, key string) {
+	s.shared.retract(p.shared)
+	s.keys.with(key, clock.Now(), nil, func(b *breaker) bool {
+		b.retract(p.key)
 		return true
 	})
 }
 
+// CountPrompt is a quick Record for the success of a call with no key. If it returns
+// false, there is more to judge, and the call must go to Record.
+func (s *Set) CountPrompt(p Pass, latency time.Duration, now clock.Time) bool {
+	return s.shared.countPrompt(p.shared, latency, now)
+}
+
 // Record takes the result of a call.
-func (s *Set) Record(p Pass, c *Call) (credit Credit) {
+func (s *Set) Record(p Pass, c *Call) {
 	if c.Key != "" && p.key != NoTicket && s.rules.Load().Enabled {
 		s.recordKey(p.key, c)
 	}
 	s.shared.record(p.shared, c)
-	if c.Result == Redirect {
-		credit = Credit{s, p, c.Key}
-	}
-	return credit
 }
 
 func (s *Set) recordKey(t Ticket, c *Call) {

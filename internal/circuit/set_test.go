@@ -40,12 +40,12 @@ func (r *rig) admit(key string, req Request) (Pass, bool) {
 var live, deferredWork = Request{Patience: Unlimited}, Request{Deferred: true}
 
 // call makes a call that ends at once, and reports whether it was admitted.
-func (r *rig) call(key string, req Request, result Result) (Credit, bool) {
+func (r *rig) call(key string, req Request, result Result) (Pass, bool) {
 	pass, ok := r.admit(key, req)
-	if !ok {
-		return Credit{}, false
+	if ok {
+		r.Record(pass, &Call{Result: result, Key: key, Deferred: req.Deferred, Start: clock.Now(), End: clock.Now()})
 	}
-	return r.Record(pass, &Call{Result: result, Key: key, Deferred: req.Deferred, Start: clock.Now(), End: clock.Now()}), true
+	return pass, ok
 }
 
 func (r *rig) repeat(n int, key string, result Result) {
@@ -59,8 +59,8 @@ func TestRedirectCountsOnlyIfItIsNotFollowed(t *testing.T) {
 		for _, followed := range []bool{false, true} {
 			inRig(t, func(t *testing.T, r *rig) {
 				for range 10 {
-					if credit, _ := r.call(key, live, Redirect); followed {
-						credit.Retract()
+					if pass, _ := r.call(key, live, Redirect); followed {
+						r.Retract(pass, key)
 					}
 					r.call(key, live, Failure)
 				}
@@ -80,8 +80,8 @@ func TestTrialRedirectsCloseTheCircuitOnlyIfTheyAreNotFollowed(t *testing.T) {
 			r.repeat(10, "", Failure)
 			time.Sleep(5 * time.Second)
 			for range 10 {
-				if credit, _ := r.call("", live, Redirect); followed {
-					credit.Retract()
+				if pass, ok := r.call("", live, Redirect); ok && followed {
+					r.Retract(pass, "")
 				}
 			}
 			assert.Equal(t, want, r.State())

@@ -27,11 +27,15 @@ func (p *Peak) Init() { p.hours.Init(peakHours*time.Hour, peakHours, clock.Now()
 // Note takes the number of calls that run now.
 func (p *Peak) Note(calls int, now clock.Time) {
 	if int32(calls) > p.thisHour.Load() || p.hours.Due(now) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.advanceLocked()
-		p.thisHour.Store(max(p.thisHour.Load(), int32(calls)))
+		p.raise(calls)
 	}
+}
+
+func (p *Peak) raise(calls int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.advanceLocked()
+	p.thisHour.Store(max(p.thisHour.Load(), int32(calls)))
 }
 
 // Read returns the peak.
