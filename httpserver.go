@@ -16,6 +16,9 @@ import (
 // is held until next returns. If next has written nothing by then, the answer is
 // 503 with no Retry-After, since the request did run.
 //
+// A client that sends or takes nothing for as long as the timeout, and at least
+// 30 seconds, is cut off, so that a blocked Read or Write cannot keep the slot.
+//
 // Only a panic, a timeout or a failed nested call counts as a failure, and not
 // the status. A timeout does not count if most of the time went on waiting for
 // the client, nor does [http.ErrAbortHandler] after the client has left.
@@ -33,10 +36,12 @@ func Handler(b *Bulkhead, next http.Handler) http.Handler {
 			}
 			return
 		}
-		writer, timedOut := httpx.NewWriter(w, callerSide{p}), false
+		client := httpx.WatchClient(w, callerSide{p}, c.settings.Timeout, c.now)
+		defer client.Leave()
+		writer, timedOut := httpx.NewWriter(w, client), false
 		_ = p.run(func(ctx context.Context) error { // the error only serves the outcome
 			inner := r.WithContext(ctx)
-			inner.Body = httpx.TimeBody(r.Body, callerSide{p})
+			inner.Body = httpx.TimeBody(r.Body, client)
 			defer handBack(inner, r)
 			defer excuseAbort(p)
 			next.ServeHTTP(writer.For(r), inner)

@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -303,6 +305,79 @@ func TestClientThatMisbehavesIsNotHeldAgainstTheServerOrItsBackend(t *testing.T)
 			})
 		}
 	}
+}
+
+func TestHandlerCutsOffAClientThatStalls(t *testing.T) {
+	for name, tc := range map[string]struct {
+		handler http.HandlerFunc
+		uploads bool
+	}{
+		"Read":  {httpDrain, true},
+		"Write": {handler: func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 8<<20)) }},
+	} {
+		for timeout, freedAt := range map[time.Duration]time.Duration{time.Second: 30 * time.Second, time.Minute: time.Minute} {
+			t.Run(fmt.Sprint(name, " ", timeout), func(t *testing.T) {
+				httpInMemory(t, func(t *testing.T, d httpDep) {
+					b := newBulkhead(t, bulkhead.Config{Timeout: timeout})
+					client := d.guard(t, b, tc.handler)
+					req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, d.URL, nil)
+					require.NoError(t, err)
+					if tc.uploads {
+						req.Body, _ = io.Pipe()
+					}
+					go func() {
+						if resp, err := client.Do(req); err == nil {
+							<-req.Context().Done()
+							_ = resp.Body.Close()
+						}
+					}()
+					time.Sleep(freedAt - time.Second)
+					assert.Equal(t, 1, b.Stats().InFlight)
+					time.Sleep(3 * time.Second)
+					assert.Zero(t, b.Stats().InFlight)
+					assert.Equal(t, httpTally{Ignored: 1}, httpTallyOf(b))
+				})
+			})
+		}
+	}
+}
+
+func TestHandlerFinishesForASlowClientThatKeepsReading(t *testing.T) {
+	text := strings.Repeat("0123456", 1<<20)
+	path := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	for name, handler := range map[string]http.HandlerFunc{
+		"Write":       func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(text)) },
+		"WriteString": func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) },
+		"ServeFile":   func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, path) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			httpInMemory(t, func(t *testing.T, d httpDep) {
+				resp := httpOpen(t.Context(), t, d.guard(t, newBulkhead(t, bulkhead.Config{Timeout: time.Second}), handler), d.URL)
+				defer resp.Body.Close()
+				var got strings.Builder
+				for err := error(nil); err == nil; time.Sleep(10 * time.Second) {
+					_, err = io.CopyN(&got, resp.Body, 256<<10)
+				}
+				assert.Zero(t, strings.Compare(text, got.String()), "got %d bytes of %d", got.Len(), len(text))
+			})
+		})
+	}
+}
+
+func TestHandlerDoesNotCutOffAHijackedConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := httpDep{bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1), bulkheadtest.HTTP1}
+		client := d.guard(t, newBulkhead(t, bulkhead.Config{Timeout: time.Second}), func(w http.ResponseWriter, _ *http.Request) {
+			conn, _, err := http.NewResponseController(w).Hijack()
+			if assert.NoError(t, err) {
+				time.Sleep(time.Minute)
+				fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nlate")
+				assert.NoError(t, conn.Close())
+			}
+		})
+		assert.Equal(t, "200 late", httpText(client.Get(d.URL)))
+	})
 }
 
 // Closing an incoming HTTP/1.1 body does not interrupt its Read.

@@ -4,23 +4,22 @@ import (
 	"bufio"
 	"io"
 	"io/fs"
+	"math"
 	"net"
 	"net/http"
 	"sync/atomic"
-
-	"github.com/bulkhead/bulkhead/internal/stream"
 )
 
 // Writer is a handler's ResponseWriter. It knows whether the response has begun,
-// and gives the time spent writing to the client to a Stopwatch.
+// and marks its writes as waits for the client.
 type Writer struct {
 	inner  http.ResponseWriter
-	client stream.CallerSide
+	client *Client
 	begun  atomic.Bool
 }
 
 // NewWriter wraps inner.
-func NewWriter(inner http.ResponseWriter, client stream.CallerSide) *Writer {
+func NewWriter(inner http.ResponseWriter, client *Client) *Writer {
 	return &Writer{inner: inner, client: client}
 }
 
@@ -54,32 +53,51 @@ func (w *Writer) startWriting() {
 	w.client.Start()
 }
 
-func (w *Writer) Write(buf []byte) (int, error) {
+// piece is the most that is written at once, so that a slow client is not taken for a stalled one.
+const piece = 256 << 10
+
+func (w *Writer) noteProgress() {
+	w.client.Stop()
+	w.client.Start()
+}
+
+func writeInPieces[T string | []byte](w *Writer, data T, write func(io.Writer, T) (int, error)) (written int, err error) {
 	w.startWriting()
 	defer w.client.Stop()
-	return w.inner.Write(buf)
+	for {
+		n, err := write(w.inner, data[written:min(written+piece, len(data))])
+		if written += n; err != nil || n < piece || written == len(data) {
+			return written, err
+		}
+		w.noteProgress()
+	}
 }
+
+func (w *Writer) Write(buf []byte) (int, error) { return writeInPieces(w, buf, io.Writer.Write) }
 
 // WriteString saves the copy that the inner writer would have saved.
-func (w *Writer) WriteString(text string) (int, error) {
-	w.startWriting()
-	defer w.client.Stop()
-	return io.WriteString(w.inner, text)
-}
+func (w *Writer) WriteString(text string) (int, error) { return writeInPieces(w, text, io.WriteString) }
 
 // ReadFrom lets the inner writer use sendfile.
-func (w *Writer) ReadFrom(source io.Reader) (int64, error) {
-	if isFile(source) {
-		w.begun.Store(true)
-	} else {
-		source = untimed{source, w}
-	}
+func (w *Writer) ReadFrom(source io.Reader) (written int64, err error) {
 	w.client.Start()
 	defer w.client.Stop()
-	if inner, ok := w.inner.(io.ReaderFrom); ok {
-		return inner.ReadFrom(source)
+	rest, ok := source.(*io.LimitedReader)
+	if !ok {
+		rest = &io.LimitedReader{R: source, N: math.MaxInt64}
 	}
-	return io.Copy(w.inner, source)
+	inner, ok := w.inner.(io.ReaderFrom)
+	if !ok || !isFile(rest.R) {
+		return io.Copy(w.inner, untimed{source, w})
+	}
+	w.begun.Store(true)
+	for {
+		n, err := inner.ReadFrom(io.LimitReader(rest.R, min(rest.N, piece))) // sendfile sees through one limit only
+		if written, rest.N = written+n, rest.N-n; err != nil || n < piece {
+			return written, err
+		}
+		w.noteProgress()
+	}
 }
 
 // untimed is a source that may itself be slow, which is not the client's doing.
@@ -99,9 +117,6 @@ func (u untimed) Read(buf []byte) (int, error) {
 }
 
 func isFile(source io.Reader) bool {
-	if limited, ok := source.(*io.LimitedReader); ok {
-		source = limited.R
-	}
 	file, ok := source.(interface{ Stat() (fs.FileInfo, error) })
 	if !ok {
 		return false
@@ -135,6 +150,7 @@ func (w http1Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffers, err := http.NewResponseController(w.inner).Hijack()
 	if err == nil {
 		w.begun.Store(true)
+		w.client.Leave()
 		w.client.Streaming()
 		w.client.Start() // and never stopped: from here on, the client decides how long it takes
 	}
@@ -167,4 +183,11 @@ func (b *timedBody) Read(buf []byte) (int, error) {
 	b.client.Start()
 	defer b.client.Stop()
 	return b.ReadCloser.Read(buf)
+}
+
+// Close may read the rest of the body, to save the connection.
+func (b *timedBody) Close() error {
+	b.client.Start()
+	defer b.client.Stop()
+	return b.ReadCloser.Close()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead/bulkheadtest"
+	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/httpx"
 )
 
@@ -36,6 +37,10 @@ func (w *slowWriter) ReadFrom(source io.Reader) (int64, error) {
 	return io.Copy(struct{ io.Writer }{w}, source)
 }
 
+func newWriter(inner http.ResponseWriter, watch *stopwatch) *httpx.Writer {
+	return httpx.NewWriter(inner, httpx.WatchClient(inner, watch, -1, clock.Now()))
+}
+
 func TestWriterKnowsWhetherItHasBegunAndTimesOnlyTheClient(t *testing.T) {
 	for name, tc := range map[string]struct {
 		use   func(http.ResponseWriter)
@@ -55,7 +60,7 @@ func TestWriterKnowsWhetherItHasBegunAndTimesOnlyTheClient(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var watch stopwatch
-			w := httpx.NewWriter(&slowWriter{ResponseWriter: httptest.NewRecorder()}, &watch)
+			w := newWriter(&slowWriter{ResponseWriter: httptest.NewRecorder()}, &watch)
 			tc.use(w)
 			assert.Equal(t, tc.begun, w.Begun(), name)
 			assert.Equal(t, tc.took, watch.elapsed(), name)
@@ -66,7 +71,7 @@ func TestWriterKnowsWhetherItHasBegunAndTimesOnlyTheClient(t *testing.T) {
 func TestWriterHandsAFileOnForSendfile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		inner := &slowWriter{ResponseWriter: httptest.NewRecorder()}
-		w := httpx.NewWriter(inner, new(stopwatch))
+		w := newWriter(inner, new(stopwatch))
 		http.ServeContent(w, httptest.NewRequest(http.MethodGet, "/", nil), "a.txt", time.Time{}, file(t, "text"))
 		require.IsType(t, new(io.LimitedReader), inner.source)
 		assert.IsType(t, new(os.File), inner.source.(*io.LimitedReader).R)
@@ -85,7 +90,7 @@ func TestWriterHasTheMethodsOfTheServersOwn(t *testing.T) {
 	inMemory(t, "", func(t *testing.T, p bulkheadtest.Protocol) {
 		server := bulkheadtest.NewMemoryServer(t, p)
 		server.Handle(func(w http.ResponseWriter, r *http.Request) {
-			assert.Equal(t, methods(w), methods(httpx.NewWriter(w, new(stopwatch)).For(r)))
+			assert.Equal(t, methods(w), methods(newWriter(w, new(stopwatch)).For(r)))
 		})
 		assert.NoError(t, newClient(httpx.Shape{}, server.WrapTransport).get(anyHost))
 	})

@@ -1,0 +1,70 @@
+package httpx
+
+import (
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/stream"
+)
+
+const (
+	// minStall is the least silence for which a client is cut off. TCP wakes a
+	// writer only when much of its buffer has drained, which takes seconds on a poor link.
+	minStall = 30 * time.Second
+	// lastWords is how long a handler has to answer a client that was cut off.
+	lastWords = time.Second
+)
+
+// Client is the client of a request that is being served. It passes on the waits
+// for it, and cuts it off if it stalls: no context ends a blocked Read or Write,
+// so such a client would keep its handler, and the slot, for good.
+type Client struct {
+	stream.CallerSide
+	waits stream.Timer // to which the client is the dependency
+
+	mu sync.Mutex
+	w  http.ResponseWriter // nil once the connection is not ours to touch
+}
+
+// WatchClient cuts off the client of w if it sends or takes nothing for as long as
+// timeout, and at least minStall. A negative timeout means never. Call Leave before the handler returns.
+func WatchClient(w http.ResponseWriter, side stream.CallerSide, timeout time.Duration, now clock.Time) *Client {
+	c := &Client{CallerSide: side, w: w}
+	if timeout > 0 {
+		c.waits.Start(now, max(timeout, minStall), c.cutOff)
+	}
+	return c
+}
+
+// Start begins a wait for the client.
+func (c *Client) Start() {
+	c.CallerSide.Start()
+	c.waits.Begin(stream.Dependency, clock.Now())
+}
+
+// Stop ends a wait for the client.
+func (c *Client) Stop() {
+	c.waits.End(stream.Dependency, clock.Now())
+	c.CallerSide.Stop()
+}
+
+// Leave ends the watch.
+func (c *Client) Leave() {
+	c.waits.Stop(0)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.w = nil
+}
+
+func (c *Client) cutOff() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.w != nil {
+		// These fail only under middleware that hides the connection, and then there is no other way.
+		controller, now := http.NewResponseController(c.w), time.Now()
+		_ = controller.SetReadDeadline(now)
+		_ = controller.SetWriteDeadline(now.Add(lastWords))
+	}
+}
