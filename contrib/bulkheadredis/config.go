@@ -84,7 +84,6 @@ func (c Config) validate(b *bulkhead.Stats) error {
 	check(len(c.Replica) <= maxReplicaLen, "Config.Replica has %d bytes: must not exceed %d", len(c.Replica), maxReplicaLen)
 	if b != nil {
 		check(b.Timeout != bulkhead.NoTimeout, "bulkhead %s has NoTimeout: the slots of a lost replica could never be granted again", b.Name)
-		check(!b.DryRun, "bulkhead %s has DryRun: a fleet would reject its calls all the same", b.Name)
 	}
 	if broken == nil {
 		return nil

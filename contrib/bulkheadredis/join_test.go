@@ -53,7 +53,6 @@ func TestJoinRefusesBadConfig(t *testing.T) {
 		"Config.Grace is -1ns: must be at least Lease (5s)":   {fleet: config{Name: "f", Total: 9, Grace: -1}},
 		"Config.Replica has 256 bytes":                        {fleet: config{Name: "f", Total: 9, Replica: strings.Repeat("x", 256)}},
 		"bulkhead dep has NoTimeout":                          {config{Name: "f", Total: 9}, bulkhead.Config{Timeout: bulkhead.NoTimeout}},
-		"bulkhead dep has DryRun":                             {config{Name: "f", Total: 9}, bulkhead.Config{DryRun: true}},
 	} {
 		t.Run(want, func(t *testing.T) { requireRefused(t, server.Client, newBulkhead(tt.own), tt.fleet, want) })
 	}

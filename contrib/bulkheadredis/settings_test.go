@@ -25,6 +25,19 @@ func joinFrom(t *testing.T, v *redistest.Virtual, registry *bulkhead.Registry) *
 	return r
 }
 
+// A settings file that applies to a running replica must not keep the next one from starting.
+func TestReplicaJoinsInDryRunAndKeepsTheCeiling(t *testing.T) {
+	established(t, func(t *testing.T, v *redistest.Virtual) {
+		var registry bulkhead.Registry
+		var provider meter
+		require.NoError(t, registry.Override(func(c *bulkhead.Config) { c.Limit, c.DryRun = 10, true }))
+		joinFrom(t, v, &registry).press(20, func() { provider.serve(time.Second) })
+		time.Sleep(2 * lease)
+		_, peak, _ := provider.read()
+		assert.Equal(t, 6, peak)
+	})
+}
+
 func TestNoChangeOfSettingsVoidsTheCeiling(t *testing.T) {
 	for name, apply := range changers {
 		t.Run(name, func(t *testing.T) {
