@@ -19,7 +19,7 @@ import (
 	"github.com/bulkhead/bulkhead"
 )
 
-var loadFor = flag.Duration("load", 11*time.Second, "how long to load the database")
+var loadFor = flag.Duration("load", 0, "measure a shared database pool for this long")
 
 func guardDatabase(db *sql.DB) *bulkhead.Bulkhead {
 	db.SetMaxOpenConns(10)
@@ -41,9 +41,9 @@ func userName(ctx context.Context, database *bulkhead.Bulkhead, db *sql.DB, id i
 	return name, err
 }
 
-func runReport(ctx context.Context, database *bulkhead.Bulkhead, db *sql.DB) error {
+func runJob(ctx context.Context, database *bulkhead.Bulkhead, db *sql.DB, query string) error {
 	return database.Do(database.WithPriority(ctx, bulkhead.Background), func(ctx context.Context) error {
-		_, err := db.ExecContext(ctx, "SELECT pg_sleep(2)")
+		_, err := db.ExecContext(ctx, query)
 		return err
 	})
 }
@@ -69,7 +69,7 @@ func (s *sharing) load(t *testing.T) {
 	for range 20 {
 		workers.Go(func() {
 			for time.Since(start) < *loadFor {
-				if err := runReport(t.Context(), s.jobs, s.db); errors.Is(err, bulkhead.ErrRejected) {
+				if err := runJob(t.Context(), s.jobs, s.db, "SELECT pg_sleep(2)"); errors.Is(err, bulkhead.ErrRejected) {
 					<-time.After(50 * time.Millisecond)
 				} else if assert.NoError(t, err) {
 					s.jobsDone.Add(1)
@@ -105,12 +105,53 @@ func warm(t *testing.T, db *sql.DB) {
 	}
 }
 
-func TestJobsAndUsersShareAPostgresPool(t *testing.T) {
-	t.Parallel()
-	dsn := startPostgres(t)
+func startWithUsers(t *testing.T) (dsn string) {
+	dsn = startPostgres(t)
 	_, err := openDB(t, dsn).ExecContext(t.Context(), "CREATE TABLE users AS SELECT 1 AS id, 'first' AS name")
 	require.NoError(t, err)
+	return dsn
+}
 
+func TestJobsLeaveUsersTheirPartOfAPostgresPool(t *testing.T) {
+	t.Parallel()
+	dsn := startWithUsers(t)
+	gate, err := openDB(t, dsn).BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	_, err = gate.ExecContext(t.Context(), "SELECT pg_advisory_xact_lock(1)")
+	require.NoError(t, err)
+
+	db := openDB(t, dsn)
+	database := guardDatabase(db)
+	require.NoError(t, database.Update(func(c *bulkhead.Config) { c.Timeout = time.Hour }))
+	jobs := make(chan error, 20)
+	for range cap(jobs) {
+		go func() { jobs <- runJob(t.Context(), database, db, "SELECT pg_advisory_xact_lock_shared(1)") }()
+	}
+	for range 13 {
+		require.ErrorIs(t, <-jobs, bulkhead.ErrRejected)
+	}
+
+	name, err := userName(t.Context(), database, db, 1)
+	require.NoError(t, err)
+	assert.Equal(t, "first", name)
+	_, err = userName(t.Context(), database, db, 2)
+	assert.ErrorIs(t, err, sql.ErrNoRows)
+	assert.Equal(t, 7, database.Stats().InFlight)
+
+	require.NoError(t, gate.Commit())
+	for range 7 {
+		assert.NoError(t, <-jobs)
+	}
+	assert.Zero(t, db.Stats().WaitCount, "more than 10 calls were admitted")
+	assert.Zero(t, database.Stats().Failed, "a missing row is not the database's failure")
+}
+
+// TestMeasureSharedPostgresPool runs in real time, so it needs a quiet machine.
+func TestMeasureSharedPostgresPool(t *testing.T) {
+	if *loadFor == 0 {
+		t.Skip("give -load to measure")
+	}
+	dsn := startWithUsers(t)
 	share := func(name string) *sharing {
 		db := openDB(t, dsn)
 		database := guardDatabase(db)
@@ -137,9 +178,4 @@ func TestJobsAndUsersShareAPostgresPool(t *testing.T) {
 	assert.GreaterOrEqual(t, reserved.jobsPerSecond(), 2*capped.jobsPerSecond())
 	assert.Zero(t, reserved.db.Stats().WaitCount, "more than 10 calls were admitted")
 	assert.Less(t, pool.servedShare(), 0.9, "the load is too light to prove anything")
-
-	failed := reserved.users.Stats().Failed
-	_, err = userName(t.Context(), reserved.users, reserved.db, 2)
-	assert.ErrorIs(t, err, sql.ErrNoRows)
-	assert.Equal(t, failed, reserved.users.Stats().Failed, "a missing row is not the database's failure")
 }
