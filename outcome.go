@@ -7,7 +7,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/bulkhead/bulkhead/internal/circuit"
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/stats"
 )
@@ -103,63 +102,6 @@ func (o outcome) counter() stats.Counter {
 	default:
 		return stats.Ignored
 	}
-}
-
-// ending is all that is known of a call that has ended.
-type ending struct {
-	circuit.Call
-	outcome   outcome
-	took      time.Duration // how long it held its slot
-	onCaller  time.Duration // how much of that it waited for its own caller
-	answered  bool          // it was a stream that began well
-	heldUp    bool          // some of its time was a nested call's wait for a slot
-	nestedKey *string       // of a nested call, which has had its say with that key's circuit
-}
-
-// healthyStream reports whether the call was delivering when it ended. Callers end
-// most such streams by leaving, which must not hide that the dependency works.
-func (e *ending) healthyStream() bool { return e.answered && delivering(e.Latency, e.took) }
-
-// forCircuits returns the ending as the breaker sees it.
-func (e *ending) forCircuits(deferred bool) *circuit.Call {
-	switch o := e.outcome; {
-	case o == redirected:
-		e.Result = circuit.Redirect
-	case o.success(), (o == ignored || o == callerSlow) && e.healthyStream():
-		e.Result = circuit.Success
-	case o == ignored, o == callerSlow, o == markedIgnored:
-		e.Result = circuit.Ignored
-	case deferred, o == cutShort, o == cutOverdue:
-		e.Result = circuit.Doubtful
-	default:
-		e.Result = circuit.Failure
-	}
-	e.Answered, e.Deferred = e.answered, deferred
-	return &e.Call
-}
-
-// permitState is one word, so that exactly one of a racing owner and borrower
-// sees that it was the last.
-type permitState uint32
-
-const (
-	released permitState = 1 << iota // the owner is done
-	lent                             // a borrower is running
-	armed                            // ctx and cancel are set
-	answered                         // the dependency has begun to answer
-	idled                            // it ran into IdleTimeout
-	reported                         // it was logged as overdue
-	heldUp                           // a nested call had to wait for a slot of its own
-	credited                         // the circuits took its redirect for a success
-
-	ownShift    = 8  // the owner's outcome
-	nestedShift = 16 // the borrowers' outcome
-)
-
-func (s permitState) ended() bool { return s&(released|lent) == released }
-
-func (s permitState) outcome(isFailureSet bool) outcome {
-	return outcome(s>>ownShift).withNested(outcome(s>>nestedShift), isFailureSet)
 }
 
 // judge classifies the error of a call. Whether the caller gave up is read from
