@@ -70,6 +70,9 @@ func handBack(inner, outer *http.Request) {
 // circuit. A reverse proxy answers each of them by panicking with ErrAbortHandler.
 func excuseAbort(p *Permit) {
 	ended := p.Context().Err()
+	if timeout := p.timeoutError(clock.Now()); timeout != nil { // a stalled client can be cut off before the context's timer runs
+		ended = timeout
+	}
 	if ended == nil {
 		return
 	}

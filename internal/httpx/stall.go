@@ -64,7 +64,7 @@ func (c *Client) cutOff() {
 	if c.w != nil {
 		// These fail only under middleware that hides the connection, and then there is no other way.
 		controller, now := http.NewResponseController(c.w), time.Now()
-		_ = controller.SetReadDeadline(now)
+		_ = controller.SetReadDeadline(now.Add(-1))
 		_ = controller.SetWriteDeadline(now.Add(lastWords))
 	}
 }
