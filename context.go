@@ -91,7 +91,7 @@ func withOptions(ctx context.Context, b *Bulkhead, set func(*callOptions)) conte
 type permitContext Permit
 
 func (c *permitContext) current() context.Context {
-	if (*Permit)(c).load()&armed != 0 {
+	if p := (*Permit)(c); p.hasContext(p.load()) {
 		return c.ctx
 	}
 	return c.parent
@@ -103,7 +103,7 @@ func (c *permitContext) Done() <-chan struct{} { return (*Permit)(c).arm().Done(
 
 func (c *permitContext) Err() error {
 	p := (*Permit)(c)
-	if s := p.load(); s&armed == 0 && !s.ended() && p.parent.Err() == nil {
+	if s := p.load(); !p.hasContext(s) && !s.ended() && p.parent.Err() == nil {
 		return nil
 	}
 	err := p.arm().Err()
@@ -130,10 +130,19 @@ func (c *permitContext) String() string { return "bulkhead.Permit(" + c.settings
 // and otherwise when something first waits on it.
 func (p *Permit) arm() context.Context {
 	if !p.hasTimeout() {
-		p.once.Do(p.makeContext)
+		p.once.Do(func() {
+			p.makeContext()
+			// Either this sees the end, or endIfLast sees the flag.
+			if permitState(p.state.Or(uint32(armed))).ended() {
+				p.cancel()
+			}
+		})
 	}
 	return p.ctx
 }
+
+// hasContext reports whether ctx and cancel are set.
+func (p *Permit) hasContext(s permitState) bool { return s&armed != 0 || p.hasTimeout() }
 
 func (p *Permit) hasTimeout() bool { return p.deadline != clock.Never || p.settings.IdleTimeout > 0 }
 
@@ -145,10 +154,6 @@ func (p *Permit) makeContext() {
 	}
 	if p.settings.IdleTimeout > 0 {
 		p.ctx, p.detail.Load().cancelIdle = context.WithCancelCause(p.ctx)
-	}
-	// Either this sees the end, or endIfLast sees the flag.
-	if permitState(p.state.Or(uint32(armed))).ended() {
-		p.cancel()
 	}
 }
 

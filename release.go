@@ -67,7 +67,7 @@ func (p *Permit) endIfLast(s permitState, now clock.Time) {
 	if !s.ended() {
 		return
 	}
-	if s&armed != 0 {
+	if p.hasContext(s) {
 		p.cancel()
 	}
 	var e ending

@@ -32,7 +32,9 @@ type RunningCall struct {
 // Running returns the calls that hold a slot, oldest first. It stops no call.
 func (b *Bulkhead) Running() []RunningCall {
 	now := b.catchUp()
-	permits := slices.SortedFunc(b.running.all(), (*Permit).compareStart)
+	_, inFlight, _ := b.sem.occupancy()
+	permits := slices.AppendSeq(make([]*Permit, 0, inFlight), b.running.all())
+	slices.SortFunc(permits, (*Permit).compareStart)
 	calls := make([]RunningCall, len(permits))
 	for i, p := range permits {
 		calls[i] = p.snapshot(now).RunningCall
