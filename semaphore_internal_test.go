@@ -103,6 +103,7 @@ func TestReleaseInTheMiddleOfAReleaseCountsOnce(t *testing.T) {
 	p, err := b.Acquire(t.Context())
 	require.NoError(t, err)
 	p.deadline, p.ctx = p.start, &interruption{t.Context(), func() { p.Release(nil) }}
+	p.cancel = func() {}
 	p.Release(nil)
 	assert.Zero(t, b.Stats().InFlight)
 	assert.EqualValues(t, 1, b.Stats().Latency.Count)
