@@ -355,3 +355,18 @@ func TestFirstOverloadCutsTheLimitUntilACallSucceeds(t *testing.T) {
 	}
 	assert.Equal(t, []int{48, 48, 64, 64}, limits)
 }
+
+func TestDryRunStillWaitsForAQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2, MaxWait: time.Second, DryRun: true})
+		q, err := b.NewQuota(0)
+		require.NoError(t, err)
+		time.AfterFunc(time.Millisecond, func() { q.Set(3, time.Now().Add(time.Hour), 0) })
+		for range 3 { // the first waits for the quota, and the third passes the limit
+			p, err := b.Acquire(t.Context())
+			require.NoError(t, err)
+			defer p.Release(nil)
+		}
+		assert.EqualValues(t, 1, b.Stats().Wait.Count)
+	})
+}

@@ -106,6 +106,10 @@ func (s *settings) urgentWait() time.Duration {
 	return cmp.Or(max(s.MaxWait, s.Timeout), defaultUrgentWait)
 }
 
+// heldByQuota reports whether a full pool means that the quota is used up. DryRun
+// cannot pass that, so its calls must wait like any others.
+func (s *settings) heldByQuota() bool { return s.quota != nil && s.quota.allowed() <= s.Limit }
+
 // fallsBackOn reports whether the error of a call that ran goes to its fallbacks.
 func (s *settings) fallsBackOn(err error) bool {
 	return s.FallbackOn != nil && !errors.Is(err, ErrRejected) && s.FallbackOn(err)
