@@ -16,8 +16,9 @@ import (
 // is held until next returns. If next has written nothing by then, the answer is
 // 503 with no Retry-After, since the request did run.
 //
-// A client that sends or takes nothing for as long as the timeout, and at least
-// 30 seconds, is cut off, so that a blocked Read or Write cannot keep the slot.
+// A client that keeps one Read or Write waiting for as long as the timeout, and at
+// least a minute, is cut off, so that it cannot keep the slot. Its response is
+// aborted with [http.ErrAbortHandler]. Long writes go out 64 KiB at a time.
 //
 // Only a panic, a timeout or a failed nested call counts as a failure, and not
 // the status. A timeout does not count if most of the time went on waiting for
@@ -48,6 +49,9 @@ func Handler(b *Bulkhead, next http.Handler) http.Handler {
 			timedOut = p.timeoutError(clock.Now()) != nil
 			return r.Context().Err()
 		})
+		if client.Leave() {
+			panic(http.ErrAbortHandler)
+		}
 		if timedOut && !writer.Begun() {
 			w.Header().Del("Content-Encoding") // it was for the answer that never came
 			http.Error(w, "timed out", http.StatusServiceUnavailable)
@@ -70,8 +74,8 @@ func handBack(inner, outer *http.Request) {
 // circuit. A reverse proxy answers each of them by panicking with ErrAbortHandler.
 func excuseAbort(p *Permit) {
 	ended := p.Context().Err()
-	if timeout := p.timeoutError(clock.Now()); timeout != nil { // a stalled client can be cut off before the context's timer runs
-		ended = timeout
+	if _, deadline := p.span(); clock.Now() >= deadline { // a stalled client can be cut off before the context's timer runs
+		ended = context.DeadlineExceeded
 	}
 	if ended == nil {
 		return

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -315,7 +316,7 @@ func TestHandlerCutsOffAClientThatStalls(t *testing.T) {
 		"Read":  {httpDrain, true},
 		"Write": {handler: func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 8<<20)) }},
 	} {
-		for timeout, freedAt := range map[time.Duration]time.Duration{time.Second: 30 * time.Second, time.Minute: time.Minute} {
+		for timeout, freedAt := range map[time.Duration]time.Duration{time.Second: time.Minute, 2 * time.Minute: 2 * time.Minute} {
 			t.Run(fmt.Sprint(name, " ", timeout), func(t *testing.T) {
 				httpInMemory(t, func(t *testing.T, d httpDep) {
 					b := newBulkhead(t, bulkhead.Config{Timeout: timeout})
@@ -342,6 +343,32 @@ func TestHandlerCutsOffAClientThatStalls(t *testing.T) {
 	}
 }
 
+// net/http cancels the context of a connection whose read deadline has passed, and
+// would take the rest of an upload for a new request.
+func TestHandlerClosesTheConnectionOfAClientThatItCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := bulkheadtest.NewMemoryServer(t, bulkheadtest.HTTP1)
+		var aborted atomic.Bool
+		guarded := bulkhead.Handler(newBulkhead(t, bulkhead.Config{Timeout: time.Minute}), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+		}))
+		server.Handle(func(w http.ResponseWriter, r *http.Request) {
+			aborted.Store(assert.PanicsWithValue(t, http.ErrAbortHandler, func() { guarded.ServeHTTP(w, r) }))
+		})
+		body, _ := io.Pipe()
+		require.Error(t, httpError(server.Client(newBulkhead(t, bulkhead.Config{Timeout: time.Hour})).Post(server.URL, "text/plain", body)))
+		assert.True(t, aborted.Load())
+	})
+}
+
+func TestHandlerFinishesAResponseThatItCouldNotCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", &httpTrickle{1, time.Hour})
+		bulkhead.Handler(newBulkhead(t, bulkhead.Config{Timeout: time.Second}), http.HandlerFunc(httpDrain)).ServeHTTP(w, r)
+		assert.Equal(t, http.StatusServiceUnavailable, w.Code)
+	})
+}
+
 func TestHandlerFinishesForASlowClientThatKeepsReading(t *testing.T) {
 	text := strings.Repeat("0123456", 1<<20)
 	path := filepath.Join(t.TempDir(), "file")
@@ -357,7 +384,7 @@ func TestHandlerFinishesForASlowClientThatKeepsReading(t *testing.T) {
 				defer resp.Body.Close()
 				var got strings.Builder
 				for err := error(nil); err == nil; time.Sleep(10 * time.Second) {
-					_, err = io.CopyN(&got, resp.Body, 256<<10)
+					_, err = io.CopyN(&got, resp.Body, 64<<10)
 				}
 				assert.Zero(t, strings.Compare(text, got.String()), "got %d bytes of %d", got.Len(), len(text))
 			})
@@ -371,7 +398,7 @@ func TestHandlerDoesNotCutOffAHijackedConnection(t *testing.T) {
 		client := d.guard(t, newBulkhead(t, bulkhead.Config{Timeout: time.Second}), func(w http.ResponseWriter, _ *http.Request) {
 			conn, _, err := http.NewResponseController(w).Hijack()
 			if assert.NoError(t, err) {
-				time.Sleep(time.Minute)
+				time.Sleep(2 * time.Minute)
 				fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nlate")
 				assert.NoError(t, conn.Close())
 			}

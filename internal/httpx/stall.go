@@ -1,6 +1,7 @@
 package httpx
 
 import (
+	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -9,13 +10,9 @@ import (
 	"github.com/bulkhead/bulkhead/internal/stream"
 )
 
-const (
-	// minStall is the least silence for which a client is cut off. TCP wakes a
-	// writer only when much of its buffer has drained, which takes seconds on a poor link.
-	minStall = 30 * time.Second
-	// lastWords is how long a handler has to answer a client that was cut off.
-	lastWords = time.Second
-)
+// minStall is the least silence for which a client is cut off. TCP wakes a writer
+// only when much of its buffer has drained, which takes a while for a slow reader.
+const minStall = time.Minute
 
 // Client is the client of a request that is being served. It passes on the waits
 // for it, and cuts it off if it stalls: no context ends a blocked Read or Write,
@@ -24,8 +21,9 @@ type Client struct {
 	stream.CallerSide
 	waits stream.Timer // to which the client is the dependency
 
-	mu sync.Mutex
-	w  http.ResponseWriter // nil once the connection is not ours to touch
+	mu  sync.Mutex
+	w   http.ResponseWriter // nil once the connection is not ours to touch
+	cut bool
 }
 
 // WatchClient cuts off the client of w if it sends or takes nothing for as long as
@@ -50,21 +48,22 @@ func (c *Client) Stop() {
 	c.CallerSide.Stop()
 }
 
-// Leave ends the watch.
-func (c *Client) Leave() {
+// Leave ends the watch, and reports whether the client was cut off. Its response
+// must then be aborted, because its connection cannot serve another request.
+func (c *Client) Leave() (cut bool) {
 	c.waits.Stop(0)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.w = nil
+	return c.cut
 }
 
 func (c *Client) cutOff() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.w != nil {
-		// These fail only under middleware that hides the connection, and then there is no other way.
-		controller, now := http.NewResponseController(c.w), time.Now()
-		_ = controller.SetReadDeadline(now.Add(-1))
-		_ = controller.SetWriteDeadline(now.Add(lastWords))
+		controller, past := http.NewResponseController(c.w), time.Now().Add(-time.Second)
+		readErr, writeErr := controller.SetReadDeadline(past), controller.SetWriteDeadline(past)
+		c.cut = !errors.Is(readErr, http.ErrNotSupported) || !errors.Is(writeErr, http.ErrNotSupported) // middleware may hide the connection
 	}
 }

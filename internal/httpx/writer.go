@@ -54,7 +54,7 @@ func (w *Writer) startWriting() {
 }
 
 // piece is the most that is written at once, so that a slow client is not taken for a stalled one.
-const piece = 256 << 10
+const piece = 64 << 10
 
 func (w *Writer) noteProgress() {
 	w.client.Stop()
