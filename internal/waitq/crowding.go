@@ -9,8 +9,8 @@ import (
 
 const (
 	// Each call that is crowded out leaves this part of the open places open, and
-	// it takes callsPerCut newcomers to open the others again. So about one call
-	// in that many is crowded out.
+	// it takes callsPerCut calls to open the others again. Both count only calls that
+	// failing fast would have served, so about one in that many of those is lost.
 	crowdingCut = 0.7
 	callsPerCut = 1000
 	// A call is hurried if the one before it has this many times as long left.
@@ -24,7 +24,10 @@ const (
 // the slots to the others, where failing fast would have shared them. A short
 // queue turns all calls away alike, and still keeps the slots busy.
 type crowding struct {
-	closed       float64 // the part of the places
+	closed float64 // the part of the places
+	// calmSpan is how long no call must have had to wait for all places to open. It
+	// only grows while some are closed, so that a few quick calls do not hide the slow ones.
+	calmSpan     time.Duration
 	lastNewcomer clock.Time
 	lastDeadline clock.Time // of the last call to join
 	lastLevel    level      // of its key. A call of a lighter key goes ahead of it
@@ -37,14 +40,19 @@ type crowding struct {
 // the chance that failing fast would have found it a slot, so none in a burst.
 func (c *crowding) arrived(deadline clock.Time, l level, now clock.Time, p pace, slots int) (harm float64) {
 	gap := now.Sub(c.lastNewcomer).Abs()
-	if c.lastNewcomer = now; gap > max(p.span(), minCalmSpan) {
+	if c.closed == 0 {
+		c.calmSpan = minCalmSpan
+	}
+	c.lastNewcomer, c.calmSpan = now, max(c.calmSpan, p.span())
+	if gap > c.calmSpan {
 		c.closed, c.lastDeadline = 0, now
 	}
-	c.closed = max(1-(1-c.closed)*(1+(1-crowdingCut)/callsPerCut), 0)
+	chance := min(float64(gap)*float64(slots)/float64(max(p.usualCall, 1)), 1)
+	c.closed = max(1-(1-c.closed)*(1+chance*(1-crowdingCut)/callsPerCut), 0)
 	if deadline == clock.Never || l < c.lastLevel || c.lastDeadline <= now.Add(duration(hurryFactor*float64(deadline.Sub(now)))) {
 		return 0
 	}
-	return min(float64(gap)*float64(slots)/float64(max(p.usualCall, 1)), 1)
+	return chance
 }
 
 func (c *crowding) joined(deadline clock.Time, l level) { c.lastDeadline, c.lastLevel = deadline, l }

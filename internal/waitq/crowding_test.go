@@ -53,3 +53,27 @@ func TestQueueShortensForAKindOfCallThatHasNeverRun(t *testing.T) {
 	require.Equal(t, TooLate, refusal)
 	assert.Less(t, p.crowding.open(20), 20)
 }
+
+// crowded returns a queue of one place, closed by a call that was crowded out.
+func crowded(usual time.Duration) *crowding {
+	var c crowding
+	c.arrived(clock.Never, 0, 0, pace{usualCall: usual}, 1)
+	c.lost(1, 1)
+	return &c
+}
+
+func TestQueueStaysShortThroughAPauseThatIsBriefForItsSlowCalls(t *testing.T) {
+	c := crowded(10 * time.Second)
+	c.arrived(clock.Never, 0, clock.Time(2*time.Minute), pace{usualCall: time.Millisecond}, 1)
+	assert.Zero(t, c.open(1))
+}
+
+func TestQueueGrowsAgainOnlyWithCallsThatFailingFastWouldServe(t *testing.T) {
+	for gap, want := range map[time.Duration]int{usualCall: 1, usualCall / 10: 0} {
+		c := crowded(usualCall)
+		for i := range 2 * callsPerCut {
+			c.arrived(clock.Never, 0, clock.Time(i)*clock.Time(gap), pace{usualCall: usualCall}, 1)
+		}
+		assert.Equal(t, want, c.open(1), "with a call every %v", gap)
+	}
+}
