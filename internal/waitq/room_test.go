@@ -51,33 +51,82 @@ func (p *pool) give(held ...*Key) {
 	}
 }
 
-func TestRoomIsKeptForAllOfARefusedBurst(t *testing.T) {
-	p := newPool(100, 20)
-	held := p.take("heavy", 100)
-	assert.Empty(t, p.take("0", 30))
+// leftFree returns the slots that a key leaves, if it gives back some and then takes all that it may.
+func (p *pool) leftFree(key string, held []*Key) int {
 	p.give(held...)
-	assert.Len(t, p.take("heavy", 100), 70)
+	p.take(key, p.rules.Limit)
+	return p.free
 }
 
-func TestRoomIsOnlyWhatTheRefusedKeyWantedAtOnce(t *testing.T) {
+func TestRoomIsKeptForTwiceARefusedBurst(t *testing.T) {
+	p := newPool(100, 20)
+	held := p.take("heavy", 100)
+	assert.Empty(t, p.take("0", 15))
+	assert.Equal(t, 30, p.leftFree("heavy", held))
+}
+
+func TestRoomFollowsWhatTheRefusedKeyWantedAtOnce(t *testing.T) {
 	p := newPool(100, 20)
 	held := p.take("heavy", 100)
 	for range 30 {
 		p.now = p.now.Add(10 * usualCall)
 		assert.Empty(t, p.take("0", 1))
 	}
-	p.give(held...)
-	assert.Len(t, p.take("heavy", 100), 98)
+	assert.InDelta(t, 2, p.leftFree("heavy", held), 1)
 }
 
-func TestKeyThatGivesWayKeepsAnEighthOrAnEqualShare(t *testing.T) {
-	for lightKeys, want := range map[int]int{1: 41, 50: 11} {
-		p := newPool(80, lightKeys)
-		held := p.take("heavy", 80)
-		p.take("0", 1000)
-		p.give(held...)
-		assert.InDelta(t, want, len(p.take("heavy", 80)), 1, "beside %d keys", lightKeys)
+func TestRoomCoversTheSlotsThatABurstHeldBeforeItWasRefused(t *testing.T) {
+	p := newPool(100, 20)
+	held, burst := p.take("heavy", 90), p.take("0", 10)
+	assert.Empty(t, p.take("", 5), "as the calls around nested requests are")
+	p.give(burst...)
+	assert.Equal(t, 15, p.leftFree("heavy", held))
+}
+
+func TestNoMoreSlotsStandIdleThanHeavyKeysHold(t *testing.T) {
+	p := newPool(80, 50)
+	held := p.take("heavy", 80)
+	p.take("0", 1000)
+	assert.Equal(t, 40, p.leftFree("heavy", held))
+}
+
+func TestKeyThatGivesWayKeepsAnEqualShare(t *testing.T) {
+	p := newPool(80, 1)
+	held, light := p.take("heavy", 60), p.take("0", 1000)
+	p.give(held...)
+	assert.InDelta(t, 41, len(p.take("heavy", 80)), 1, "beside %d slots", len(light))
+}
+
+func TestVolleyGivesWayToABusyKeyBeforeItsAverageShowsIt(t *testing.T) {
+	p := newPool(100, 1)
+	p.take("0", 25)
+	p.now = p.now.Add(time.Minute)
+	held := p.take("volley", 75)
+	assert.Empty(t, p.take("0", 1))
+	assert.Equal(t, 1, p.leftFree("volley", held))
+}
+
+func TestBusyKeyDoesNotGiveWayForTheShortageOfAFlood(t *testing.T) {
+	p := newPool(100, 50)
+	held := p.take("flood", 100)
+	assert.Empty(t, p.take("0", 20))
+	assert.Equal(t, 40, p.leftFree("flood", held))
+	assert.Len(t, p.take("busy", 20), 20)
+}
+
+func TestHostsThatHangAllGiveWayThoughSomeHoldMore(t *testing.T) {
+	p := newPool(30, 300)
+	var held []*Key
+	for i := range 12 {
+		held = append(held, p.take("hung"+strconv.Itoa(i), 2+i%2)...)
 	}
+	p.now = p.now.Add(5 * time.Second)
+	for i := range 12 {
+		assert.Empty(t, p.take("hung"+strconv.Itoa(i), 1))
+	}
+	assert.Empty(t, p.take("0", 1))
+	p.give(held[0])
+	assert.Empty(t, p.take("hung0", 1))
 }
 
 func TestKeysThatHangGiveWayBeforeTheirAverageShowsIt(t *testing.T) {
@@ -107,4 +156,15 @@ func TestLoneKeyOfNestedCallsDoesNotGiveWayToItself(t *testing.T) {
 	assert.Equal(t, Full, q.Check(&Claim{Class: Normal}, 0, 0), "a call that would have nested")
 	q.Release(k, 0)
 	assert.Equal(t, None, q.Check(nested, 1, 0))
+}
+
+func TestRefusalOfAKeyThatGivesWayAddsNoRoom(t *testing.T) {
+	p := newPool(30, 50)
+	p.take("larger", 8)
+	for i := range 7 {
+		p.take("large"+strconv.Itoa(i), 3)
+	}
+	held := p.take("large0", 1)
+	assert.Empty(t, p.take("large1", 5))
+	assert.Zero(t, p.leftFree("larger", held))
 }

@@ -16,9 +16,6 @@ const (
 
 	// usageUnit is the use, in slots, below which keys hardly differ.
 	usageUnit = 0.25
-	// A key counts as using at least this part of the slots that it holds beyond
-	// its first, so that a flood shows before the average has caught up.
-	floodWeight = 0.5
 	// A key counts as using all that it holds once it has given nothing back for
 	// this many times the usual call's length, so that a hang shows early too.
 	stuckInCalls = 4
@@ -75,7 +72,8 @@ func (u *usage) set(held int, p pace, now clock.Time) {
 	}
 	u.held, u.updated = held, now
 
-	slots := max(u.average, floodWeight*float64(held-1))
+	// Slots beyond the first count at once, so that a flood shows before the average has caught up.
+	slots := max(u.average, float64(held-1))
 	if p.usualCall > 0 {
 		stuck := float64(now.Sub(u.moved)) / (stuckInCalls * float64(p.usualCall))
 		slots = max(slots, min(stuck, 1)*float64(held))
