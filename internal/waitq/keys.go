@@ -17,8 +17,6 @@ const (
 	// One key is far heavier than another if it is this many levels up. The next level
 	// is too near: keys that use the same can be on either side of a boundary.
 	levelGap = 2
-	// A shortage is put down to keys only if together they hold over this part of the pool.
-	heavyPart = 1.0 / 8
 	// A key that uses fewer slots is no flood. Among many hosts that hang, it is
 	// chance whether one holds one slot or three, and all must give way.
 	floodSlots = 4
@@ -182,28 +180,25 @@ func (t *keyTable) withinShare(k *Key) bool {
 // held returns the slots that all keys hold together.
 func (t *keyTable) held() int { return int(t.heldFrom[0]) }
 
+// heldFromLevel returns the slots that the keys from a level up hold.
+func (t *keyTable) heldFromLevel(l level) int {
+	if l >= numLevels {
+		return 0
+	}
+	return int(t.heldFrom[l])
+}
+
 // split divides the keys into light and heavy, and returns the slots that each side
 // holds. k gives way if it is heavy, and beyond an equal share.
 //
 // A key is light while far heavier ones hold more than all the keys in between, so
 // a busy key does not give way for the shortage that a flood causes.
 func (t *keyTable) split(k *Key) (givesWay bool, light, heavy float64) {
-	heavyFrom := level(levelGap)
-	for ; ; heavyFrom++ {
-		above := max(heavyFrom+levelGap, levelOf(floodSlots))
-		if !t.holdMany(above) || 2*t.heldFrom[above] <= t.heldFrom[heavyFrom] {
-			break
-		}
+	from := level(levelGap)
+	for 2*t.heldFromLevel(max(from+levelGap, levelOf(floodSlots))) > t.heldFromLevel(from) {
+		from++
 	}
-	heavy = float64(t.heldFrom[heavyFrom])
-	light = float64(t.held()) - heavy
-	if t.unkeyed.level < heavyFrom {
-		light += float64(t.unkeyed.held)
-	}
-	return k.level >= heavyFrom && t.named(k) != nil && !t.withinShare(k), light, heavy
-}
-
-// holdMany reports whether the keys from a level up hold enough to be why slots are short.
-func (t *keyTable) holdMany(from level) bool {
-	return from < numLevels && float64(t.heldFrom[from]) > heavyPart*float64(t.limit)
+	heavy = float64(t.heldFromLevel(from))
+	light = float64(t.held()+t.unkeyed.held) - heavy
+	return k.level >= from && t.named(k) != nil && !t.withinShare(k), light, heavy
 }

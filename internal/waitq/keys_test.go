@@ -74,3 +74,10 @@ func TestHeavyKeyIsRememberedThroughAFloodOfOthers(t *testing.T) {
 	}
 	assert.Positive(t, q.keys.get("heavy", now).level)
 }
+
+func TestUseIsKnownSoonAfterTheFirstKey(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 2, PerKey: 1})
+	now := visit(&q, "first", minSpan/10, 0)
+	assert.Greater(t, q.keys.get("first", now).average, 0.5)
+}

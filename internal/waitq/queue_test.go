@@ -120,3 +120,32 @@ func TestWaiterWithLittleTimeHasTheSlotOnlyIfNobodyElseWantsIt(t *testing.T) {
 		assert.Equal(t, want, refusal, "with %d rivals", rivals)
 	}
 }
+
+func TestCallsWithoutAKeyWaitBehindLighterKeys(t *testing.T) {
+	var q Queue
+	q.SetRules(Rules{Limit: 10, Places: 10, PerKey: 10})
+	q.Next(0, 0) // they hold every slot
+	join(t, &q, Normal, "")
+	light := join(t, &q, Normal, "light")
+	assert.Same(t, light, q.Next(1, 0))
+}
+
+func TestNewcomerExpectsToWaitOneTurnOfEachKey(t *testing.T) {
+	p := newPool(1, 100)
+	p.SetRules(Rules{Limit: 1, Places: 100, PerKey: 1})
+	for range 50 {
+		join(t, &p.Queue, Normal, "many")
+	}
+	_, refusal := p.Join(&Claim{Class: Normal, Key: "one"}, p.now.Add(5*usualCall), p.now)
+	assert.Equal(t, None, refusal)
+}
+
+func TestExpectedWaitShrinksAsTheRunningCallAges(t *testing.T) {
+	for ran, want := range map[time.Duration]Refusal{0: TooLate, usualCall * 9 / 10: None} {
+		p := newPool(1, 1)
+		p.take("0", 1)
+		now := p.now.Add(ran)
+		_, refusal := p.Join(&Claim{Class: Normal, Key: "0"}, now.Add(usualCall*12/10), now)
+		assert.Equal(t, want, refusal, "after %v", ran)
+	}
+}

@@ -8,6 +8,9 @@ import (
 )
 
 const (
+	// A refusal is put down to far heavier keys only if they hold over this part of
+	// the pool. Among equal keys, a few always look heavier by chance.
+	heavyPart = 0.25
 	// One slot fewer is kept free each time that this many light calls have been
 	// admitted. So in the long run, light keys lose at most one call in that many.
 	callsPerSlot = 400
@@ -32,7 +35,7 @@ type room struct {
 
 // refused notes that k got no slot for a call that would have taken so long.
 func (r *room) refused(k *Key, takes time.Duration, keys *keyTable, now clock.Time) {
-	if !keys.holdMany(k.level + levelGap) {
+	if float64(keys.heldFromLevel(k.level+levelGap)) <= heavyPart*float64(keys.limit) {
 		return
 	}
 	givesWay, light, _ := keys.split(k)

@@ -92,9 +92,10 @@ func TestNoMoreSlotsStandIdleThanHeavyKeysHold(t *testing.T) {
 
 func TestKeyThatGivesWayKeepsAnEqualShare(t *testing.T) {
 	p := newPool(80, 1)
-	held, light := p.take("heavy", 60), p.take("0", 1000)
+	held := p.take("heavy", 80)
+	p.take("0", 1000)
 	p.give(held...)
-	assert.InDelta(t, 41, len(p.take("heavy", 80)), 1, "beside %d slots", len(light))
+	assert.InDelta(t, 41, len(p.take("heavy", 80)), 1)
 }
 
 func TestVolleyGivesWayToABusyKeyBeforeItsAverageShowsIt(t *testing.T) {
@@ -166,5 +167,15 @@ func TestRefusalOfAKeyThatGivesWayAddsNoRoom(t *testing.T) {
 	}
 	held := p.take("large0", 1)
 	assert.Empty(t, p.take("large1", 5))
+	assert.Zero(t, p.leftFree("larger", held))
+}
+
+func TestKeyThatHoldsLittleOfThePoolIsNotBlamed(t *testing.T) {
+	p := newPool(40, 50)
+	held := p.take("larger", 8)
+	for i := range 32 {
+		p.take(strconv.Itoa(i), 1)
+	}
+	assert.Empty(t, p.take("49", 5))
 	assert.Zero(t, p.leftFree("larger", held))
 }

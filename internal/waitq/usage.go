@@ -43,7 +43,8 @@ type pace struct {
 
 func (p pace) span() time.Duration { return max(duration(spanInCalls*float64(p.usualCall)), minSpan) }
 
-// spanAt is span, but does not reach back to before there were keys.
+// spanAt is span, but does not reach back to before there were keys. Averages
+// would start too low, and equal keys would be told apart by chance.
 func (p pace) spanAt(now clock.Time) time.Duration { return min(p.span(), now.Sub(p.began).Abs()) }
 
 // usage measures how much of the pool one key uses.
