@@ -17,6 +17,9 @@ const (
 	shortestSilence = time.Second
 	// longestPause is the longest that deferred work stands still beside a free slot.
 	longestPause = 5 * time.Minute
+	// longestBreak is how long work that crowded out live calls may be away and still
+	// be the same work. It outlasts an item's backoff and a circuit's cooldown.
+	longestBreak = time.Minute
 )
 
 // Share decides when a deferred call may take a free slot.
@@ -31,13 +34,14 @@ const (
 type Share struct {
 	held int // slots that deferred calls hold
 
-	limited bool    // live calls were crowded out, so allowed applies
+	crowded bool    // live calls were crowded out, though it may be forgiven
+	limited bool    // it is not forgiven, so allowed applies
 	allowed float64 // slots that deferred calls may hold; below zero, a debt
 	// displaced is how many of the held slots would by now be in use by the live
 	// calls that were refused. Once all are, a further refusal is not their fault.
 	displaced float64
 
-	lastStart, restUntil clock.Time
+	lastStart, lastEnd, restUntil clock.Time
 
 	sawLive    bool
 	lastLive   clock.Time
@@ -77,12 +81,12 @@ func (s *Share) Started(now clock.Time) { s.held, s.lastStart = s.held+1, now }
 
 // Ended notes that a deferred call gave its slot back.
 func (s *Share) Ended(now clock.Time) {
-	s.held--
+	s.held, s.lastEnd = s.held-1, now
 	s.restUntil = now.Add(min(now.Sub(s.lastStart), longestPause/servedPerRefusal) * servedPerRefusal)
 }
 
 // Watching reports whether the Share must be told of every live call.
-func (s *Share) Watching() bool { return s.held > 0 || s.limited }
+func (s *Share) Watching() bool { return s.held > 0 || s.crowded }
 
 // LiveArrived notes a live call, and whether it found no slot. inFlight counts
 // the calls of both kinds that hold one.
@@ -97,7 +101,7 @@ func (s *Share) LiveArrived(crowdedOut bool, inFlight int, now clock.Time) {
 	held := float64(s.held)
 	if fault := min(held-s.displaced, 1); crowdedOut && fault > 0 {
 		if !s.limited || s.allowed > held {
-			s.limited, s.allowed = true, held
+			s.crowded, s.limited, s.allowed = true, true, held
 		}
 		s.allowed -= fault
 		s.displaced += fault
@@ -111,14 +115,15 @@ func (s *Share) LiveEnded(inFlight int) {
 	s.displaced *= 1 - 1/float64(max(inFlight-s.held, 1))
 }
 
-// NobodyWaits stops the timer. If no deferred call runs and nothing is owed, it
-// also ends the watch.
+// NobodyWaits stops the timer. If the deferred work is over and nothing is owed, it
+// also ends the watch. Work that only pauses must not come back with a clean record.
 func (s *Share) NobodyWaits(now clock.Time) {
 	if s.timer != nil {
 		s.timer.Stop()
 		s.timer = nil
 	}
-	if s.forgiveIfSilent(now); s.held == 0 && (!s.limited || s.allowed >= 1) {
+	over := s.held == 0 && (!s.crowded || now.Sub(s.lastEnd).Abs() >= longestBreak)
+	if s.forgiveIfSilent(now); over && (!s.limited || s.allowed >= 1) {
 		*s = Share{}
 	}
 }

@@ -79,11 +79,22 @@ func TestSilenceIsForgivenButNotAGapBetweenBursts(t *testing.T) {
 	assert.Equal(t, 15, fill(&s, at(30*time.Second)))
 }
 
+func TestWorkThatPausesKeepsItsRecord(t *testing.T) {
+	var s Share
+	crowdOut(&s, 12, 5, 0, 0)
+	s.NobodyWaits(0)
+	assert.Equal(t, 7, fill(&s, 0))
+
+	s.NobodyWaits(at(5 * time.Second))
+	crowdOut(&s, 12, 5, at(10*time.Second), at(10*time.Second))
+	assert.Equal(t, 7, fill(&s, at(29*time.Second)), "it knows the gap between bursts")
+}
+
 func TestTheWatchEndsOnceNothingRunsOrIsOwed(t *testing.T) {
 	var s Share
 	crowdOut(&s, 1, 1, 0, 0)
 	s.NobodyWaits(0)
 	assert.True(t, s.Watching())
-	s.NobodyWaits(at(time.Second))
+	s.NobodyWaits(at(longestBreak))
 	assert.False(t, s.Watching())
 }
