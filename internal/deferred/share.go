@@ -33,6 +33,7 @@ const (
 // It has no lock: its owner holds one around every method.
 type Share struct {
 	held int // slots that deferred calls hold
+	most int // that they may hold; zero means no limit
 
 	crowded bool    // live calls were crowded out, though it may be forgiven
 	limited bool    // it is not forgiven, so allowed applies
@@ -50,13 +51,16 @@ type Share struct {
 	timer *time.Timer // nil unless a call waits for time to pass
 }
 
+// SetMost limits the slots that deferred calls may hold. Zero means no limit.
+func (s *Share) SetMost(slots int) { s.most = slots }
+
 // MayStart reports whether a deferred call may take one of the free slots.
 func (s *Share) MayStart(free, limit int, now clock.Time) bool {
 	s.forgiveIfSilent(now)
 	if s.held == 0 {
 		return !s.limited || s.allowed >= 1 || now >= s.restUntil
 	}
-	return free > (limit+3)/4 && (!s.limited || float64(s.held+1) <= s.allowed)
+	return free > (limit+3)/4 && (s.most == 0 || s.held < s.most) && (!s.limited || float64(s.held+1) <= s.allowed)
 }
 
 // WakeLater follows a MayStart that said no. It calls wake when time alone may
@@ -124,7 +128,7 @@ func (s *Share) NobodyWaits(now clock.Time) {
 	}
 	over := s.held == 0 && (!s.crowded || now.Sub(s.lastEnd).Abs() >= longestBreak)
 	if s.forgiveIfSilent(now); over && (!s.limited || s.allowed >= 1) {
-		*s = Share{}
+		*s = Share{most: s.most}
 	}
 }
 
