@@ -379,3 +379,17 @@ func TestBacklogAttempts(t *testing.T) {
 		})
 	}
 }
+
+func TestOverloadedItemsSlowTheBacklogAndLeaveLiveCallsTheirSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 20, Timeout: time.Second, Adaptive: &bulkhead.AdaptiveConfig{}})
+		l := newLedger(t, b, 100, eachTaking(time.Hour))
+		l.fill(t, 100)
+		for range 3 {
+			time.Sleep(10*time.Minute + time.Second/2)
+			assert.Equal(t, 1, b.Stats().InFlight)
+			release(hold(t, b, 19))
+		}
+		l.drain(t)
+	})
+}

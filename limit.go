@@ -37,11 +37,13 @@ type limits struct {
 	mu       sync.Mutex
 	settings *settings
 	adaptive adaptive.Controller // stays at the top without Config.Adaptive
-	lastLive clock.Time          // when a live call last ended, or zero
+	lastLive clock.Time          // when a live call last began or ended, or zero
+	forLive  int                 // the adaptive limit, less the cuts made since live calls fell silent
 }
 
 // liveCallsSpeakFor this long after one ends, deferred work's failures do not move
 // the adaptive limit. They may be bad items, and live calls would show an overload too.
+// After that they do move it, but the cuts bind deferred work alone.
 const liveCallsSpeakFor = time.Minute
 
 // apply puts new settings in force.
@@ -50,6 +52,7 @@ func (l *limits) apply(s *settings) {
 	defer l.mu.Unlock()
 	if l.settings == nil || l.settings.restarts != s.restarts {
 		l.adaptive.Reset(s.adaptiveFloor(), s.Limit)
+		l.forLive = s.Limit
 	}
 	l.settings = s
 	l.applyLocked()
@@ -63,9 +66,12 @@ func (l *limits) refresh() {
 }
 
 // begin tells the adaptive limit of an admitted call.
-func (l *limits) begin(now clock.Time) adaptive.Call {
+func (l *limits) begin(now clock.Time, deferred bool) adaptive.Call {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if !deferred {
+		l.heedLiveCallLocked(now)
+	}
 	return l.adaptive.Begin(now, l.sem.isFull())
 }
 
@@ -75,15 +81,31 @@ func (l *limits) end(c adaptive.Call, e *ending, deferred bool) adaptive.Change 
 	defer l.mu.Unlock()
 	outcome := adaptiveOutcome(e)
 	if !deferred {
-		l.lastLive = e.End
-	} else if outcome != adaptive.Succeeded && l.lastLive != 0 && e.End.Sub(l.lastLive).Abs() < liveCallsSpeakFor {
+		l.heedLiveCallLocked(e.End)
+	}
+	liveCallsSpeak := l.lastLive != 0 && e.End.Sub(l.lastLive).Abs() < liveCallsSpeakFor
+	if deferred && liveCallsSpeak && outcome != adaptive.Succeeded {
 		outcome = adaptive.Unknown
 	}
 	change := l.adaptive.End(c, adaptive.Sample{Outcome: outcome, Start: e.Start, Latency: e.Latency, Key: e.Key}, e.End)
-	if change.To != change.From {
+	if change.To == change.From {
+		return change
+	}
+	if liveCallsSpeak || change.To > l.forLive {
+		l.forLive = change.To
+	} else {
+		change.Cause += " (deferred work only)"
+	}
+	l.applyLocked()
+	return change
+}
+
+// heedLiveCallLocked takes back the cuts that deferred work led to by itself.
+func (l *limits) heedLiveCallLocked(now clock.Time) {
+	if l.lastLive = now; l.adaptive.Limit() < l.forLive {
+		l.adaptive.RestartAt(l.forLive)
 		l.applyLocked()
 	}
-	return change
 }
 
 // adaptiveOutcome returns what a call says about the dependency's load.
@@ -115,8 +137,8 @@ func logTurn(ctx context.Context, s *settings, c adaptive.Change) {
 func (l *limits) applyLocked() {
 	s := l.settings
 	rules := slotRules{
-		Rules:    waitq.Rules{Limit: l.adaptive.Limit(), Places: cmp.Or(s.MaxQueue, s.Limit), Reserved: s.Reserved, PerKey: s.PerKey},
-		disabled: s.Limit == 0, dryRun: s.DryRun, quota: noQuota,
+		Rules:    waitq.Rules{Limit: l.forLive, Places: cmp.Or(s.MaxQueue, s.Limit), Reserved: s.Reserved, PerKey: s.PerKey},
+		disabled: s.Limit == 0, dryRun: s.DryRun, quota: noQuota, deferred: l.adaptive.Limit(),
 	}
 	if s.quota != nil {
 		rules.quota = s.quota.allowed()

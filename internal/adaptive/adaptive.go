@@ -137,6 +137,12 @@ func (c *Controller) Reset(floor, top int) {
 	c.halvedAt = c.rounds.oldest()
 }
 
+// RestartAt is Reset with the same floor and top, but starts from limit.
+func (c *Controller) RestartAt(limit int) {
+	c.Reset(c.floor, c.top)
+	c.limit = limit
+}
+
 // Limit returns the limit to use.
 func (c *Controller) Limit() int { return c.limit }
 
@@ -148,7 +154,7 @@ func (c *Controller) Begin(now clock.Time, full bool) Call {
 		atLeast = 0 // the first calls are the only ones sure to meet no queue of our making
 	}
 	calls := max(roundCalls, int(callsPerVariance*c.usual.variance()))
-	return Call{round: c.rounds.begin(now, full, calls, atLeast), load: uint32(c.running)}
+	return Call{round: c.rounds.begin(now, full || c.running >= c.limit, calls, atLeast), load: uint32(c.running)}
 }
 
 // End counts the end of a call, and returns what that did to the limit.
