@@ -15,6 +15,9 @@ import (
 // BacklogConfig describes a backlog to [NewBacklog].
 type BacklogConfig[T any] struct {
 	// Size is the most items held at once, running ones included. Required.
+	//
+	// With [Config.PerKey], the room that failing keys take is made up to the other
+	// keys, so the backlog may then hold up to twice as many.
 	Size int
 	// Handle does the deferred work, in a slot. Any error or panic means "try
 	// again", so it should return nil for a final "no" too. The next try comes

@@ -16,7 +16,7 @@ var (
 // Config is what a Dispatcher needs of its owner. The functions are called
 // outside its lock, but for Workers and Calls.
 type Config[T any] struct {
-	Size     int // the most unfinished items
+	Size     int // the most unfinished items, or twice that while keys are stuck
 	Attempts int // an exact count; zero means the default, which spares items in an outage
 
 	// Acquire waits for a slot for an item, and returns either a way to run it
@@ -61,7 +61,7 @@ func (d *Dispatcher[T]) Add(ctx context.Context, key string, value T) error {
 	case d.closed:
 		return ErrClosed
 	case d.current == nil:
-	case d.current.len() >= d.cfg.Size:
+	case !d.current.hasRoom(key):
 		return ErrFull
 	case d.current.add(ctx, key, value):
 		return nil

@@ -29,6 +29,7 @@ type session[T any] struct {
 	pause   *time.Timer // set while no key may ask
 	workers int
 	tally   Tally // of all its items
+	stuck   int   // the items of the keys that have setbacks
 }
 
 // item is always in one place: its key's queue, a worker, a rest or expired.
@@ -53,8 +54,13 @@ type keyQueue struct {
 	hasTurn    bool      // it is in turns, asks for a slot or pauses
 	pause      *time.Timer
 	unfinished int
+	setbacks   int // how far its tries that came to nothing lead those that succeeded
 	tally      Tally
 }
+
+// mostSetbacks is how many successes clear a stuck key. One is too few, because a
+// key that mostly fails has some.
+const mostSetbacks = 4
 
 func newSession[T any](cfg *Config[T]) *session[T] {
 	s := &session[T]{cfg: cfg, changed: make(chan struct{}, 1), done: make(chan struct{}), keys: map[string]*keyQueue{}}
@@ -74,10 +80,40 @@ func (s *session[T]) add(ctx context.Context, key string, value T) bool {
 	}
 	it := &item[T]{ctx: ctx, value: value, key: s.keys[key]}
 	it.inItems = s.items.PushBack(it)
-	it.key.unfinished++
+	s.countLocked(it.key, 1, 0)
 	s.enqueueLocked(it)
 	s.wake()
 	return true
+}
+
+// hasRoom reports whether an item of key may be added.
+//
+// A key may fill the backlog before it is known to be dead, and its items must be
+// kept. So the room that stuck keys take is made up to the others. Each of those may
+// hold as much as it leaves free, in case it turns out to be dead too.
+func (s *session[T]) hasRoom(key string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free := s.cfg.Size - s.items.Len()
+	if free > 0 {
+		return true
+	}
+	free += min(s.stuck, s.cfg.Size)
+	if k := s.keys[key]; k != nil {
+		return k.setbacks == 0 && k.unfinished < free
+	}
+	return free > 0
+}
+
+// countLocked adds to a key's items and setbacks.
+func (s *session[T]) countLocked(k *keyQueue, items, setbacks int) {
+	if k.setbacks > 0 {
+		s.stuck -= k.unfinished
+	}
+	k.unfinished, k.setbacks = k.unfinished+items, min(max(k.setbacks+setbacks, 0), mostSetbacks)
+	if k.setbacks > 0 {
+		s.stuck += k.unfinished
+	}
 }
 
 func (s *session[T]) len() int {
@@ -187,6 +223,7 @@ func (s *session[T]) pauseLocked(it *item[T], r Refusal) {
 		s.expireLocked(it)
 	}
 	if s.err = cmp.Or(s.err, r.Final); r.KeyOnly {
+		s.countLocked(k, 0, 1)
 		k.pause = s.after(r.Pause, func() { s.endTurnLocked(k) })
 		return
 	}
@@ -197,12 +234,15 @@ func (s *session[T]) pauseLocked(it *item[T], r Refusal) {
 
 // concludeLocked acts on the result of a try, and reports whether the item must be given up.
 func (s *session[T]) concludeLocked(it *item[T], err error) (last bool) {
-	switch {
-	case err == nil:
+	if err == nil {
 		s.tally.Succeeded++
 		it.key.tally.Succeeded++
+		s.countLocked(it.key, 0, -1)
 		s.removeLocked(it)
 		return false
+	}
+	s.countLocked(it.key, 0, 1)
+	switch {
 	case s.ctx.Err() != nil: // Shutdown cut it short, and will return it
 		return false
 	case s.cfg.IsFailure(err):
@@ -267,7 +307,7 @@ func (s *session[T]) endTurnLocked(k *keyQueue) {
 func (s *session[T]) removeLocked(it *item[T]) {
 	s.items.Remove(it.inItems)
 	stop(it.expiry)
-	if it.key.unfinished--; it.key.unfinished == 0 {
+	if s.countLocked(it.key, -1, 0); it.key.unfinished == 0 {
 		stop(it.key.pause)
 		delete(s.keys, it.key.name)
 	}
