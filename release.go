@@ -7,7 +7,6 @@ import (
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/stats"
 	"github.com/bulkhead/bulkhead/internal/stream"
-	"github.com/bulkhead/bulkhead/internal/waitq"
 )
 
 // ending is all that is known of a call that has ended.
@@ -98,7 +97,7 @@ func (p *Permit) freeSlot(e *ending) {
 		p.tellCircuits(e)
 	}
 	if s.Adaptive != nil {
-		if change := b.limits.end(a.adaptive, e, a.class == waitq.Deferred); change.Turned {
+		if change := b.limits.end(a.adaptive, e, a.deferred); change.Turned {
 			defer logTurn(p.parent, s, change) // once the slot is free
 		}
 	}
@@ -149,7 +148,7 @@ func (p *Permit) tellCircuits(e *ending) {
 	if e.Key == "" && e.nestedKey != nil {
 		e.Key, pass = *e.nestedKey, pass.WithoutKey()
 	}
-	p.b.circuits.Record(pass, e.forCircuits(p.admission.class == waitq.Deferred))
+	p.b.circuits.Record(pass, e.forCircuits(p.admission.deferred))
 	if e.outcome == redirected {
 		p.state.Or(uint32(credited))
 	}
