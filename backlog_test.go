@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bulkhead/bulkhead"
 )
@@ -390,6 +391,74 @@ func TestOverloadedItemsSlowTheBacklogAndLeaveLiveCallsTheirSlots(t *testing.T) 
 			assert.Equal(t, 1, b.Stats().InFlight)
 			release(hold(t, b, 19))
 		}
+		l.drain(t)
+	})
+}
+
+func TestFailingItemsThatFanOutCostLiveCallsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 40, Breaker: &bulkhead.BreakerConfig{}, Adaptive: &bulkhead.AdaptiveConfig{}})
+		l := newLedger(t, b, 5, func(ctx context.Context, _ int) error {
+			var legs errgroup.Group
+			for range 4 {
+				legs.Go(func() error {
+					return b.Do(ctx, func(context.Context) error { time.Sleep(time.Second); return bulkhead.ErrOverloaded })
+				})
+			}
+			return legs.Wait()
+		})
+		l.fill(t, 5)
+		for range 30 {
+			time.Sleep(20 * time.Second)
+			release(hold(t, b, 10))
+		}
+		l.drain(t)
+	})
+}
+
+func TestDeadKeysLeaveOthersRoomInTheBacklog(t *testing.T) {
+	const size, dead, healthy = 100, 0, 1
+	handle := func(_ context.Context, item int) error {
+		if time.Sleep(10 * time.Millisecond); item == dead {
+			return errBoom
+		}
+		return nil
+	}
+	// flood adds items until one is refused, and lets them be tried.
+	flood := func(b *bulkhead.Bulkhead, l *ledger, key string, item int) (accepted int) {
+		for l.Add(b.WithKey(context.Background(), key), item) == nil {
+			accepted++
+		}
+		time.Sleep(2 * time.Second)
+		return accepted
+	}
+	inBubble(t, "whose items fail", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 8, PerKey: 2})
+		l := newLedger(t, b, size, handle)
+		assert.Equal(t, size, flood(b, l, "good", healthy), "a key that is alone")
+		assert.Equal(t, size, flood(b, l, "dead", dead))
+		assert.Zero(t, flood(b, l, "dead", dead))
+		assert.Equal(t, size/2, flood(b, l, "good", healthy))
+		assert.Equal(t, size/2, flood(b, l, "dead too", dead))
+		assert.Equal(t, size/4, flood(b, l, "good", healthy))
+		for i := range 20 {
+			flood(b, l, fmt.Sprint(i), dead)
+		}
+		assert.Equal(t, 2*size, l.Len())
+		assert.Empty(t, l.fates[dead], "none is given up to make room")
+		l.drain(t)
+	})
+	inBubble(t, "whose circuit is open, until they recover", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 8, PerKey: 2, Breaker: &bulkhead.BreakerConfig{MinCalls: 1, Cooldown: time.Minute}})
+		l := newLedger(t, b, size, eachTaking(time.Second))
+		for range 10 {
+			_ = b.Do(b.WithKey(t.Context(), "down"), fail)
+		}
+		assert.Equal(t, size, flood(b, l, "down", healthy))
+		assert.Equal(t, size/2, flood(b, l, "good", healthy))
+		time.Sleep(70 * time.Second)
+		room := size - l.Len()
+		assert.Equal(t, room, flood(b, l, "good", healthy), "Size holds while no key fails")
 		l.drain(t)
 	})
 }

@@ -39,6 +39,7 @@ type limits struct {
 	adaptive adaptive.Controller // stays at the top without Config.Adaptive
 	lastLive clock.Time          // when a live call last began or ended, or zero
 	forLive  int                 // the adaptive limit, less the cuts made since live calls fell silent
+	forItems int                 // where those cuts left deferred work, plus one for each success since
 }
 
 // liveCallsSpeakFor this long after one ends, deferred work's failures do not move
@@ -52,7 +53,7 @@ func (l *limits) apply(s *settings) {
 	defer l.mu.Unlock()
 	if l.settings == nil || l.settings.restarts != s.restarts {
 		l.adaptive.Reset(s.adaptiveFloor(), s.Limit)
-		l.forLive = s.Limit
+		l.forLive, l.forItems = s.Limit, s.Limit
 	}
 	l.settings = s
 	l.applyLocked()
@@ -88,6 +89,10 @@ func (l *limits) end(c adaptive.Call, e *ending, deferred bool) adaptive.Change 
 		outcome = adaptive.Unknown
 	}
 	change := l.adaptive.End(c, adaptive.Sample{Outcome: outcome, Start: e.Start, Latency: e.Latency, Key: e.Key}, e.End)
+	if deferred && outcome == adaptive.Succeeded && l.forItems < l.settings.Limit {
+		l.forItems++
+		l.applyLocked()
+	}
 	if change.To == change.From {
 		return change
 	}
@@ -100,9 +105,11 @@ func (l *limits) end(c adaptive.Call, e *ending, deferred bool) adaptive.Change 
 	return change
 }
 
-// heedLiveCallLocked takes back the cuts that deferred work led to by itself.
+// heedLiveCallLocked takes the cuts that deferred work led to by itself out of the
+// controller, which now judges for live calls again.
 func (l *limits) heedLiveCallLocked(now clock.Time) {
 	if l.lastLive = now; l.adaptive.Limit() < l.forLive {
+		l.forItems = min(l.forItems, l.adaptive.Limit())
 		l.adaptive.RestartAt(l.forLive)
 		l.applyLocked()
 	}
@@ -138,7 +145,7 @@ func (l *limits) applyLocked() {
 	s := l.settings
 	rules := slotRules{
 		Rules:    waitq.Rules{Limit: l.forLive, Places: cmp.Or(s.MaxQueue, s.Limit), Reserved: s.Reserved, PerKey: s.PerKey},
-		disabled: s.Limit == 0, dryRun: s.DryRun, quota: noQuota, deferred: l.adaptive.Limit(),
+		disabled: s.Limit == 0, dryRun: s.DryRun, quota: noQuota, deferred: min(l.adaptive.Limit(), l.forItems),
 	}
 	if s.quota != nil {
 		rules.quota = s.quota.allowed()
