@@ -50,7 +50,8 @@ const (
 
 	// The usual cost may have been learned with a queue in it, so a pool that stays
 	// full gets a trial that nothing prompted: after this many rounds, so that
-	// it costs under 1% of the calls.
+	// it costs under 1% of the calls. A trial lasts until the pool has turned over,
+	// so a round with fewer calls than slots counts only in part.
 	probeEvery    = 64
 	smallestProbe = 5 // a lower load has no queue worth finding, and may be one call's fan-out
 
@@ -118,7 +119,7 @@ type Controller struct {
 	step       float64 // of the last raise, if the last round led to one
 	refusedAt  int     // a limit to stay under for hold more rounds
 	hold       int
-	fullRounds int // since the last trial
+	fullRounds float64 // since the last trial
 
 	judgedAny bool // a call has succeeded or met overload
 	cautious  bool // the first of those met overload, and the limit has not moved since
@@ -249,9 +250,9 @@ func (c *Controller) judge(r *round, now clock.Time) {
 	case r.empty() && r.overloads >= collapse:
 		c.halve(now)
 		return
-	case move == tried && !helped(c.last, r.tally):
+	case move == tried && (!helped(c.last, r.tally) || r.starved(c.last)):
 		c.set(float64(c.before), now, "fewer slots did not help")
-		c.usual, c.wasHigh, c.hold, c.before = c.last.then(r.tally, 1), false, 0, 0
+		c.usual, c.wasHigh, c.hold, c.before, c.fullRounds = c.last.then(r.tally, 1), false, 0, 0, 0
 		return
 	case r.empty() && r.full && c.limit < c.top: // as when the limit is under one call's fan-out
 		c.set(float64(2*c.limit), now, "calls cannot finish in so few slots")
@@ -282,6 +283,7 @@ func (c *Controller) judge(r *round, now clock.Time) {
 		c.cut(tried, trial, now, "calls are slow")
 	case c.fullRounds >= probeEvery && load > smallestProbe:
 		c.cut(tried, trial, now, "checking whether fewer slots would do")
+		c.fullRounds = probeEvery // it goes on until a cut does not help
 	case normal && c.limit < c.top && (c.hold == 0 || c.limit+1 < c.refusedAt):
 		if c.step = firstStep; c.hold == 0 {
 			c.step = min(max(2*step, firstStep), largestStep)
@@ -306,12 +308,12 @@ func (c *Controller) learn(r *round, after move) (normal, high bool) {
 		c.usual = r.tally
 	}
 	if r.full {
-		c.fullRounds++
+		c.fullRounds += min(float64(r.began)/float64(c.limit), 1)
 	}
 	over, doubt := r.cost()-c.usual.cost(), noise(r.tally, c.usual)
 	normal, high = over < slack, over > slack+likely*doubt
 	switch {
-	case over < -certain*doubt:
+	case over < -certain*doubt, after == tried && c.fullRounds >= probeEvery: // or a probe found a queue
 		if c.usual = r.tally; after == tried {
 			c.fullRounds = probeEvery // there may be more queue to find
 		}

@@ -38,12 +38,14 @@ func TestQueueIsCutAwayAndSlotsComeBack(t *testing.T) {
 }
 
 func TestQueueThatWasLearnedAsUsualIsFound(t *testing.T) {
-	p := newPool(1, 60)
-	for range 60 {
-		p.offer(steady(3600 * ms)) // as if they had all met one another
+	for seed := range uint64(10) {
+		p := newPool(seed, 60)
+		for range 60 {
+			p.offer(steady(3600 * ms)) // as if they had all met one another
+		}
+		p.run(250, 6*minute, crowded(2))
+		assert.Greater(t, p.run(250, minute, crowded(2)).served, 0.8*6000, "seed %d", seed)
 	}
-	p.run(250, 6*minute, crowded(2))
-	assert.Greater(t, p.run(250, minute, crowded(2)).served, 0.8*6000)
 }
 
 func TestDependencyThatIsSlowForItsOwnReasonsKeepsItsSlots(t *testing.T) {

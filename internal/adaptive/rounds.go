@@ -16,8 +16,6 @@ const (
 	// They must count, because under one call's fan-out there are no others. If
 	// the round has no others at all, each counts as one.
 	unknownPerCall = 8
-	// stragglers is the share of a round's calls that it does not wait for.
-	stragglers = 0.1
 	// overtaken ends the wait for a round's calls, which may never end, once this
 	// many times the round and the running calls have ended since it closed.
 	overtaken = 4
@@ -33,6 +31,13 @@ type round struct {
 	opened                clock.Time
 	began, ended, unknown int
 	closedAt              uint64 // rounds.ended, when it closed
+}
+
+// starved reports whether the round served under half as much as before, because
+// most calls said nothing. They hold slots while their nested calls find none, and
+// the cost of the few that finish does not show it.
+func (r *round) starved(before tally) bool {
+	return 2*r.unknown > r.began && 2*r.successes/r.seconds < before.successes/before.seconds
 }
 
 // rounds sorts calls into rounds, and gives these back in order as they finish.
@@ -94,14 +99,15 @@ func (q *rounds) end(c Call, o Outcome, latency float64) {
 	}
 }
 
-// next removes the oldest round, if it has finished.
+// next removes the oldest round, if it has finished. It waits for every call,
+// because the last are the slowest, and a round without them sets a standard that
+// the others miss.
 func (q *rounds) next(running int) (round, bool) {
 	if !q.anyClosed() {
 		return round{}, false
 	}
 	r := &q.queue[0]
-	waiting := float64(r.began-r.ended) > stragglers*float64(r.began)
-	if waiting && q.ended-r.closedAt < uint64(overtaken*(r.began+running)) {
+	if r.ended < r.began && q.ended-r.closedAt < uint64(overtaken*(r.began+running)) {
 		return round{}, false
 	}
 	q.queue = q.queue[1:]
