@@ -29,22 +29,20 @@ const (
 	likely  = 1.75
 	certain = 3.5
 
-	// A round has this many calls for each unit of variance, so that a noisy
-	// dependency is measured as well as a steady one.
-	callsPerVariance = 70
-	usualMemory      = 0.9 // the weight that the usual cost keeps against a new round
+	usualMemory = 0.9 // the weight that the usual cost keeps against a new round
 
 	trialCut   = 0.29 // a quarter: the least whose effect stands out from the noise
 	deepestCut = 1.1  // two thirds: the most that a mistake may cost
 	followed   = 0.45 // the cost follows the load if it moves by this share of the load's move
 
-	failing = 0.2 // an overloaded share of the calls that is more than strays
-	surge   = 2.0 // this many times the usual rate of calls is more than chance
-	growing = 1.5 // this many times a round's load is running: the load has not settled
+	strays  = 0.05 // an overloaded share of the calls that need not mean a quota is reached
+	failing = 0.2  // an overloaded share of the calls that is trouble
+	surge   = 2.0  // this many times the usual rate of calls is more than chance
+	growing = 1.5  // this many times a round's load is running: the load has not settled
 
 	easeTo   = 0.95 // of the load. A quota is met sharply, so a small cut often ends the refusals.
 	headroom = 1.2  // times the slots that a quota lets through, so that random arrivals can use it all
-	easeHold = 12   // rounds before the load that was refused is tried again
+	easeHold = 20   // rounds before the load that was refused is tried again
 
 	firstStep, largestStep = 0.05, 0.3 // of the limit, for a raise
 
@@ -52,8 +50,7 @@ const (
 	// full gets a trial that nothing prompted: after this many rounds, so that
 	// it costs under 1% of the calls. A trial lasts until the pool has turned over,
 	// so a round with fewer calls than slots counts only in part.
-	probeEvery    = 64
-	smallestProbe = 5 // a lower load has no queue worth finding, and may be one call's fan-out
+	probeEvery = 64
 
 	collapse = 10  // overloads, with no success between them, that mean nothing is getting through
 	regainTo = 1.5 // times the usual load is what successes win back afterwards
@@ -154,8 +151,7 @@ func (c *Controller) Begin(now clock.Time, full bool) Call {
 	if c.usual.empty() && !c.rounds.anyClosed() {
 		atLeast = 0 // the first calls are the only ones sure to meet no queue of our making
 	}
-	calls := max(roundCalls, int(callsPerVariance*c.usual.variance()))
-	return Call{round: c.rounds.begin(now, full || c.running >= c.limit, calls, atLeast), load: uint32(c.running)}
+	return Call{round: c.rounds.begin(now, full || c.running >= c.limit, atLeast), load: uint32(c.running)}
 }
 
 // End counts the end of a call, and returns what that did to the limit.
@@ -229,7 +225,7 @@ func (c *Controller) watchForCollapse(o Outcome, late bool, start, now clock.Tim
 
 // halve cuts the limit when nothing succeeds.
 func (c *Controller) halve(now clock.Time) {
-	to := float64(min(c.limit, c.running+1)) / 2
+	to := float64(c.limit) / 2
 	c.regain = max(c.regain, c.limit)
 	if c.cautious {
 		c.regain = c.top
@@ -250,18 +246,18 @@ func (c *Controller) judge(r *round, now clock.Time) {
 	case r.empty() && r.overloads >= collapse:
 		c.halve(now)
 		return
-	case move == tried && (!helped(c.last, r.tally) || r.starved(c.last)):
+	case move == tried && !helped(c.last, r):
 		c.set(float64(c.before), now, "fewer slots did not help")
 		c.usual, c.wasHigh, c.hold, c.before, c.fullRounds = c.last.then(r.tally, 1), false, 0, 0, 0
 		return
 	case r.empty() && r.full && c.limit < c.top: // as when the limit is under one call's fan-out
 		c.set(float64(2*c.limit), now, "calls cannot finish in so few slots")
 		return
-	case r.empty(), c.regain > 0:
+	case r.empty():
 		return
 	}
 
-	normal, high := c.learn(r, move)
+	normal, high := c.learn(r)
 	load, overloaded := r.meanLoad(), r.overloaded() > failing
 	queue := r.meanLatency() - c.usual.meanLatency() - slack
 	refused := overloaded && queue < 0
@@ -272,19 +268,19 @@ func (c *Controller) judge(r *round, now clock.Time) {
 	trial := (load + float64(r.peak)) / 2 * math.Exp(-trialCut)
 
 	switch {
-	case strained && refused && move != eased && move != tried:
-		c.refusedAt, c.hold = min(c.limit, r.peak+1), easeHold
+	case strained && refused && move != eased:
+		c.refusedAt, c.hold = c.limit, easeHold
 		c.cut(eased, easeTo*load, now, "calls are refused")
 	case strained && refused, move == eased && r.overloaded() > c.usual.overloaded()+failing: // the small cut was not enough
 		c.cut(tried, min(trial, max(headroom*r.slotsUsed(), load*math.Exp(-2*trialCut))), now, "calls are refused")
-	case strained && queue > trialCut && (move == tried || surging): // load is the cause: take out the whole queue
+	case strained && queue > trialCut && surging: // load is the cause: take out the whole queue
 		c.cut(tried, load*math.Exp(-min(queue, deepestCut)), now, "calls are slow")
 	case strained:
 		c.cut(tried, trial, now, "calls are slow")
-	case c.fullRounds >= probeEvery && load > smallestProbe:
+	case c.fullRounds >= probeEvery:
 		c.cut(tried, trial, now, "checking whether fewer slots would do")
 		c.fullRounds = probeEvery // it goes on until a cut does not help
-	case normal && c.limit < c.top && (c.hold == 0 || c.limit+1 < c.refusedAt):
+	case normal && c.limit < c.top && (c.hold == 0 || c.limit+1 < c.refusedAt && r.overloaded() < 2*c.usual.overloaded()+strays):
 		if c.step = firstStep; c.hold == 0 {
 			c.step = min(max(2*step, firstStep), largestStep)
 		}
@@ -292,19 +288,15 @@ func (c *Controller) judge(r *round, now clock.Time) {
 	}
 }
 
-// helped reports whether the cost fell with the load.
-func helped(before, after tally) bool {
-	if after.empty() {
-		return false
-	}
-	cut := min(max(math.Log(before.meanLoad()/after.meanLoad()), trialCut), deepestCut)
-	return before.cost()-after.cost() > max(followed*cut, likely*noise(before, after))
+// helped reports whether the cost fell after a cut, by more than chance.
+func helped(before tally, after *round) bool {
+	return !after.empty() && !after.starved(before) && before.cost()-after.cost() > likely*noise(before, after.tally)
 }
 
 // learn keeps the usual cost up to date, and compares a round's with it. A cost
 // that is neither normal nor high is too close to call.
-func (c *Controller) learn(r *round, after move) (normal, high bool) {
-	if c.usual.empty() || c.wasHigh && r.overloads < r.successes && shruggedOff(c.last, r.tally) {
+func (c *Controller) learn(r *round) (normal, high bool) {
+	if c.usual.empty() || c.wasHigh && shruggedOff(c.last, r.tally) {
 		c.usual = r.tally
 	}
 	if r.full {
@@ -313,10 +305,8 @@ func (c *Controller) learn(r *round, after move) (normal, high bool) {
 	over, doubt := r.cost()-c.usual.cost(), noise(r.tally, c.usual)
 	normal, high = over < slack, over > slack+likely*doubt
 	switch {
-	case over < -certain*doubt, after == tried && c.fullRounds >= probeEvery: // or a probe found a queue
-		if c.usual = r.tally; after == tried {
-			c.fullRounds = probeEvery // there may be more queue to find
-		}
+	case over < -certain*doubt:
+		c.usual = r.tally
 	case !high && !r.full && r.overloaded() <= 2*c.usual.overloaded()+failing:
 		c.usual = c.usual.then(r.tally, usualMemory)
 	}

@@ -122,6 +122,71 @@ func TestCallsThatNeverEndDoNotStallIt(t *testing.T) {
 	assert.Less(t, p.run(50, minute, refusing).Limit(), 20)
 }
 
+func TestRoundIncludesItsSlowestCalls(t *testing.T) {
+	p := newPool(1, 100)
+	p.offer(hanging)
+	for range roundCalls - 1 {
+		p.offer(always(Succeeded, ms))
+	}
+	p.pass(minute)
+	assert.InDelta(t, 1.0/roundCalls, p.usual.overloaded(), 1e-9)
+}
+
+func TestUsualCostIsLearnedBeforeThePoolFills(t *testing.T) {
+	p := newPool(1, 100).run(1000, 2*time.Second, crowded(1))
+	assert.Less(t, p.usual.meanLoad(), float64(roundCalls))
+}
+
+// roundOf returns a second of calls that take a second, at a load of 40.
+func roundOf(successes, overloads float64, full bool) *round {
+	return &round{tally: tally{successes: successes, overloads: overloads, load: 40 * successes, seconds: 1}, peak: 40, full: full}
+}
+
+func TestLimitCreepsBackTowardALoadThatWasRefused(t *testing.T) {
+	p := newPool(1, 100)
+	var limits []int
+	for _, overloads := range []float64{0, 50, 0, 0, 0, 10} {
+		p.judge(roundOf(100-overloads, overloads, true), 0)
+		limits = append(limits, p.Limit())
+	}
+	assert.Equal(t, []int{100, 38, 40, 42, 44, 44}, limits)
+}
+
+func TestNewRefusalsAreNotLearnedAsUsual(t *testing.T) {
+	p := newPool(1, 100)
+	p.judge(roundOf(100, 0, false), 0)
+	p.judge(roundOf(75, 25, false), 0)
+	assert.Zero(t, p.usual.overloads)
+}
+
+func TestOutageFromTheFirstCallOn(t *testing.T) {
+	for _, down := range []server{hanging, always(Abandoned, time.Second)} {
+		p := newPool(1, 100)
+		assert.Equal(t, 1, p.run(50, 3*minute, down).Limit())
+		assert.Equal(t, 100, p.run(50, 5*time.Second, healthy).Limit())
+	}
+}
+
+func TestLimitUnderAFanOutDoublesAfterOneRound(t *testing.T) {
+	p := newPool(1, 100)
+	p.RestartAt(1)
+	for range roundCalls + 1 {
+		p.offer(always(Unknown, ms))
+		p.pass(time.Second)
+	}
+	assert.Equal(t, 2, p.Limit())
+}
+
+func TestKeyStandsOutOnlyIfFarWorseThanTheRest(t *testing.T) {
+	standsOut := func(own, others float64) bool {
+		k := recentKeys{{key: "own", overloaded: own}, {key: "other", overloaded: others}}
+		return k.standsOut("own", true, false, 0)
+	}
+	assert.False(t, standsOut(keyWeight, 0), "one bad call")
+	assert.False(t, standsOut(0.6, 0.3))
+	assert.True(t, standsOut(0.8, 0.3))
+}
+
 func TestClockMayGoBack(t *testing.T) {
 	eachSeed(t, func(t *testing.T, p *pool) {
 		p.pass(time.Hour)

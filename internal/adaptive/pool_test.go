@@ -94,7 +94,7 @@ func (p *pool) offer(s server) {
 		return
 	}
 	load := len(p.running) + 1
-	c := runningCall{Call: p.Begin(p.now, load == p.Limit()), Sample: s(p, load)}
+	c := runningCall{Call: p.Begin(p.now, false), Sample: s(p, load)}
 	c.Start, c.end = p.now, p.now.Add(c.Latency)
 	i, _ := slices.BinarySearchFunc(p.running, c.end, func(c runningCall, t clock.Time) int { return cmp.Compare(c.end, t) })
 	p.running = slices.Insert(p.running, i, c)

@@ -53,9 +53,9 @@ func (q *rounds) restart(from clock.Time) {
 	q.queue = append(q.queue[:0], round{opened: from})
 }
 
-// begin returns the round of a call. The round closes when it has the given
-// number of calls, and has lasted at least the given time.
-func (q *rounds) begin(now clock.Time, full bool, calls int, atLeast time.Duration) uint32 {
+// begin returns the round of a call. The round closes when it has enough
+// calls, and has lasted at least the given time.
+func (q *rounds) begin(now clock.Time, full bool, atLeast time.Duration) uint32 {
 	if q.queue[len(q.queue)-1].opened > now.Add(roundTime) { // the first call, or the clock went back
 		q.restart(now)
 	}
@@ -66,7 +66,7 @@ func (q *rounds) begin(now clock.Time, full bool, calls int, atLeast time.Durati
 	}
 	r.began++
 	r.full = r.full || full
-	enough := r.began-r.unknown+r.unknown/unknownPerCall >= calls || r.unknown >= calls && r.calls() == 0
+	enough := r.began-r.unknown+r.unknown/unknownPerCall >= roundCalls || r.unknown >= roundCalls && r.calls() == 0
 	if lasted := now.Sub(r.opened); enough && lasted >= atLeast {
 		r.seconds, r.closedAt = lasted.Seconds(), q.ended
 		q.queue = append(q.queue, round{opened: now})

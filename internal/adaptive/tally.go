@@ -40,9 +40,6 @@ func (t tally) slotsUsed() float64 { return t.successes / t.seconds * math.Exp(t
 
 // variance is that of the cost, for one call.
 func (t tally) variance() float64 {
-	if t.empty() {
-		return 0
-	}
 	mean := t.meanLatency()
 	return max(t.squares/t.successes-mean*mean, 0) + t.overloaded()
 }
