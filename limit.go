@@ -23,7 +23,8 @@ import (
 //
 // It judges a second or more of calls at a time, and at least 24. A stream's
 // latency is its longest wait in [Permit.Await], not its length. With PerKey,
-// trouble that one key has alone is left out.
+// trouble that one key has alone is left out. Cuts made while only a [Backlog] or
+// [Group] runs bind that work alone, and do not show in [Stats].
 type AdaptiveConfig struct {
 	// Floor is the lowest that the limit may fall. Zero means 1.
 	Floor int
