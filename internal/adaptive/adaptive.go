@@ -110,6 +110,7 @@ type Controller struct {
 	usual   tally // calls that met no queue
 	last    tally // the last round
 	wasHigh bool  // its cost
+	settled bool  // usual is more than the first round, whose calls may have met one another
 
 	move       move
 	before     int     // the limit that a failed trial goes back to
@@ -257,6 +258,10 @@ func (c *Controller) judge(r *round, now clock.Time) {
 		return
 	}
 
+	// A cost that falls far more than the load is thrashing, which may be in the first round too.
+	if move == tried && !c.settled && c.last.cost()-r.cost() > 2*trialCut {
+		c.fullRounds, c.settled = probeEvery, true
+	}
 	normal, high := c.learn(r)
 	load, overloaded := r.meanLoad(), r.overloaded() > failing
 	queue := r.meanLatency() - c.usual.meanLatency() - slack
@@ -296,7 +301,8 @@ func helped(before tally, after *round) bool {
 // learn keeps the usual cost up to date, and compares a round's with it. A cost
 // that is neither normal nor high is too close to call.
 func (c *Controller) learn(r *round) (normal, high bool) {
-	if c.usual.empty() || c.wasHigh && shruggedOff(c.last, r.tally) {
+	first := c.usual.empty()
+	if first || c.wasHigh && shruggedOff(c.last, r.tally) {
 		c.usual = r.tally
 	}
 	if r.full {
@@ -308,7 +314,7 @@ func (c *Controller) learn(r *round) (normal, high bool) {
 	case over < -certain*doubt:
 		c.usual = r.tally
 	case !high && !r.full && r.overloaded() <= 2*c.usual.overloaded()+failing:
-		c.usual = c.usual.then(r.tally, usualMemory)
+		c.usual, c.settled = c.usual.then(r.tally, usualMemory), !first
 	}
 	if c.limit == c.top { // most dependencies are healthy, so the first cut needs more proof
 		high = over > slack+certain*doubt
