@@ -85,8 +85,8 @@ func (t *transport) CloseIdleConnections() { t.pool.CloseIdle() }
 // RoundTrip admits a request, sends it, and turns to the fallback if need be.
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	deadline, hop := t.memory.Redirects.Follow(req)
-	x := t.spare.Swap(nil)
-	if x == nil {
+	x := t.spare.Load()
+	if x == nil || !t.spare.CompareAndSwap(x, nil) {
 		x = new(exchange)
 	}
 	p, err := t.acquire(req, x.roomForDetail(), hop, deadline)
