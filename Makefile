@@ -57,7 +57,7 @@ bench:
 	@go -C contrib/bulkheadprom test -c -o ../../bin/scrape.test .
 	@go -C contrib/bulkheadconfig test -c -o ../../bin/reload.test .
 	@bin/bench.test $(BENCH) '$(LONG)' > bin/bench.out
-	@bin/bench.test $(BENCH) Turns -test.benchtime 20s >> bin/bench.out
+	@bin/bench.test $(BENCH) Turns -test.benchtime 15s >> bin/bench.out
 	@set -e; for round in $$(seq $(ROUNDS)); do echo "round $$round of $(ROUNDS)" >&2; \
 		bin/bench.test $(BENCH) . -test.skip '$(LONG)|Turns'; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done >> bin/bench.out
 	@go -C bench run ./report < bin/bench.out

@@ -59,10 +59,12 @@ func withoutTimeout(b *testing.B, run func(guarded) func(*testing.B), fn work) {
 }
 
 func withTimeout(ctx context.Context, b *testing.B, fn work) {
+	b.Run("floor", serial(viaFloor(ctx, time.Minute, fn)))
 	b.Run("bulkhead", serial(viaBulkhead(ctx, time.Minute, fn)))
 	b.Run("failsafe", serial(viaFailsafe(ctx, time.Minute, fn)))
 }
 
+func BenchmarkCallFloor(b *testing.B)     { serial(viaFloor(background, 0, answer))(b) }
 func BenchmarkCall(b *testing.B)          { withoutTimeout(b, serial, answer) }
 func BenchmarkCallParallel(b *testing.B)  { withoutTimeout(b, parallel, answer) }
 func BenchmarkCallListening(b *testing.B) { withoutTimeout(b, serial, listen) }

@@ -6,108 +6,124 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"sync/atomic"
-	"testing"
 	"time"
 )
 
 // record stands for the one allocation of a call, which is also its context.
 type record struct {
 	parent context.Context
+	cell   *atomic.Pointer[record]
+	begun  time.Duration
 	ended  atomic.Bool
-	_      [8]*int
+	_      [7]*int
 }
 
-var escaped *record
+var (
+	epoch   = time.Now()
+	escaped *record
+)
 
-// BenchmarkFloor times the parts that no call can do without: two readings of the
-// clock for its latency, a slot from a channel, and one allocation for its context.
-func BenchmarkFloor(b *testing.B) {
-	epoch, slots := time.Now(), make(chan struct{}, 100)
-	call := func() {
-		begun := time.Since(epoch)
+// viaFloor has the parts that no call can do without: two readings of the clock for
+// its latency, a slot from a channel, one allocation, and the standard timeout if it has one.
+func viaFloor(ctx context.Context, timeLimit time.Duration, fn work) guarded {
+	slots := make(chan struct{}, 100)
+	return func() (int, error) {
+		begun, ctx := time.Since(epoch), ctx
 		slots <- struct{}{}
-		escaped = new(record)
+		if escaped = new(record); timeLimit > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeLimit)
+			defer cancel()
+		}
+		n, err := fn(ctx)
 		<-slots
 		_ = time.Since(epoch) - begun
+		return n, err
 	}
-	run := func(name string, fn func()) {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				fn()
-			}
-		})
-	}
-	run("clock", func() { _ = time.Since(epoch) })
-	run("call", call)
-	run("call-with-timeout", func() {
-		_, cancel := context.WithTimeout(background, time.Minute)
-		call()
-		cancel()
-	})
 }
 
-// viaRecords is the floor of a call that keeps what a bulkhead keeps, and decides nothing.
-// Each fact is one atomic write: the admission, a place among the running calls and its
-// removal, the one release, the latency's bucket and its sum, and the breaker's success.
+// records keeps what a bulkhead keeps of a call, and decides nothing. Each fact is one
+// atomic write: the admission, a place among the running calls and its removal, the one
+// release, the latency's bucket and its sum, and the breaker's success.
+type records struct {
+	slots                            chan struct{}
+	admitted, bucket, sum, successes atomic.Int64
+	running                          [16]atomic.Pointer[record]
+}
+
+func newRecords() *records { return &records{slots: make(chan struct{}, 100)} }
+
+func (k *records) begin(r *record) {
+	r.begun = time.Since(epoch)
+	k.slots <- struct{}{}
+	r.cell = &k.running[k.admitted.Add(1)&15]
+	r.cell.CompareAndSwap(nil, r)
+}
+
+func (k *records) end(r *record) {
+	took := time.Since(epoch) - r.begun
+	r.ended.CompareAndSwap(false, true)
+	r.cell.Store(nil)
+	k.bucket.Add(1)
+	k.sum.Add(int64(took))
+	k.successes.Add(1)
+	<-k.slots
+}
+
+// viaRecords is the floor of a call that keeps its records.
 func viaRecords(ctx context.Context, fn work) guarded {
-	epoch, slots := time.Now(), make(chan struct{}, 100)
-	var kept struct {
-		admitted, bucket, sum, successes atomic.Int64
-		running                          [16]atomic.Pointer[record]
-	}
+	kept := newRecords()
 	return func() (int, error) {
-		begun := time.Since(epoch)
-		slots <- struct{}{}
 		r := &record{parent: ctx}
-		cell := &kept.running[kept.admitted.Add(1)&15]
-		cell.CompareAndSwap(nil, r)
-		defer func() {
-			took := time.Since(epoch) - begun
-			r.ended.CompareAndSwap(false, true)
-			cell.Store(nil)
-			kept.bucket.Add(1)
-			kept.sum.Add(int64(took))
-			kept.successes.Add(1)
-			<-slots
-		}()
+		kept.begin(r)
+		defer kept.end(r)
 		return fn(r.parent)
 	}
 }
 
-// floorTransport is the least that guards a request: a slot, a timeout, a copy of the
-// request, a trace that shows its connection, and a watch that frees the slot if the
-// body is left open. It counts nothing and reads no clock.
+// floorTransport is the floor of a request: the records, a timeout, a copy of the request,
+// a trace that shows its connection, a watch that frees the slot if the body is left
+// open, and the clock read around each wait.
 type floorTransport struct {
 	inner http.RoundTripper
-	slots chan struct{}
+	kept  *records
 }
 
 func floorClient(inner http.RoundTripper) *http.Client {
-	return &http.Client{Transport: &floorTransport{inner, make(chan struct{}, callers)}}
+	return &http.Client{Transport: &floorTransport{inner, newRecords()}}
 }
 
 type floorBody struct {
 	io.ReadCloser
-	slots   chan struct{}
+	record
+	kept    *records
 	req     http.Request
 	trace   httptrace.ClientTrace
+	waited  time.Duration
 	cancel  context.CancelFunc
 	unwatch func() bool
 }
 
 func (t *floorTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	t.slots <- struct{}{}
 	ctx, cancel := context.WithTimeout(req.Context(), time.Minute)
-	body := &floorBody{slots: t.slots, cancel: cancel}
+	body := &floorBody{kept: t.kept, cancel: cancel}
+	t.kept.begin(&body.record)
 	body.trace.GotConn = func(httptrace.GotConnInfo) {}
 	body.req = *req.WithContext(httptrace.WithClientTrace(ctx, &body.trace))
 	resp, err := t.inner.RoundTrip(&body.req)
-	if err != nil {
+	if body.waited = time.Since(epoch) - body.begun; err != nil {
 		body.end()
 		return nil, err
 	}
 	body.ReadCloser, resp.Body, body.unwatch = resp.Body, body, context.AfterFunc(ctx, body.end)
 	return resp, nil
+}
+
+func (b *floorBody) Read(buf []byte) (int, error) {
+	begun := time.Since(epoch)
+	n, err := b.ReadCloser.Read(buf)
+	b.waited += time.Since(epoch) - begun
+	return n, err
 }
 
 func (b *floorBody) Close() error {
@@ -119,5 +135,5 @@ func (b *floorBody) Close() error {
 
 func (b *floorBody) end() {
 	b.cancel()
-	<-b.slots
+	b.kept.end(&b.record)
 }

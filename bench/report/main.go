@@ -60,36 +60,55 @@ func read(in io.Reader) (*results, error) {
 	return r, reader.Err()
 }
 
+func median(values []float64) float64 {
+	s := slices.Sorted(slices.Values(values))
+	return (s[(len(s)-1)/2] + s[len(s)/2]) / 2
+}
+
 func report(in io.Reader, out io.Writer) error {
 	r, err := read(in)
 	if err != nil {
 		return err
 	}
+	// A ratio is taken within each round, where its two sides met the same machine.
 	var missing []string
-	median := func(name, unit string) float64 {
-		s := slices.Sorted(slices.Values(r.samples[[2]string{name, unit}]))
-		if len(s) == 0 {
-			missing = append(missing, name)
-			return 0
-		}
-		return (s[(len(s)-1)/2] + s[len(s)/2]) / 2
+	var rounds [][]target
+	for more := true; more; {
+		round := len(rounds)
+		more = false
+		rounds = append(rounds, targets(func(name, unit string) float64 {
+			s := r.samples[[2]string{name, unit}]
+			if len(s) == 0 {
+				missing = append(missing, name)
+				return 0
+			}
+			more = more || len(s) > round+1
+			return s[min(round, len(s)-1)]
+		}))
 	}
 
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, name := range r.names {
 		fmt.Fprint(w, name)
 		for _, unit := range r.units[name] {
-			fmt.Fprintf(w, "\t%.1f %s", median(name, unit), unit)
+			fmt.Fprintf(w, "\t%.1f %s", median(r.samples[[2]string{name, unit}]), unit)
 		}
 		fmt.Fprintln(w)
 	}
 	fmt.Fprintln(w, "\nTarget\tWanted\tMeasured\t")
-	for _, t := range targets(median) {
-		verdict := "MISSED"
-		if t.bound == atLeast && t.got >= t.want || t.bound == atMost && t.got <= t.want {
+	for i, t := range rounds[0] {
+		all := make([]float64, len(rounds))
+		for round := range rounds {
+			all[round] = rounds[round][i].got
+		}
+		got, wanted, verdict := median(all), fmt.Sprintf("%s %g", t.bound, t.want), "MISSED"
+		switch {
+		case t.bound == floor:
+			wanted, verdict = "", ""
+		case t.bound == atLeast && got >= t.want, t.bound == atMost && got <= t.want:
 			verdict = "met"
 		}
-		fmt.Fprintf(w, "%s\t%s %g\t%.2f\t%s\n", t.what, t.bound, t.want, t.got, verdict)
+		fmt.Fprintf(w, "%s\t%s\t%.3f\t%s\n", t.what, wanted, got, verdict)
 	}
 	if len(missing) > 0 {
 		return fmt.Errorf("no result for %s", strings.Join(slices.Compact(missing), ", "))
