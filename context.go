@@ -41,10 +41,11 @@ func (b *Bulkhead) WithPriority(ctx context.Context, p Priority) context.Context
 // Keys are compared by the slots that they have held, averaged over about 64 calls'
 // time and at least five seconds. Waiting calls are served lightest key first, and a
 // full queue turns away the heaviest. When a key is refused while keys that use about
-// twice as much hold over an eighth of the pool, they must leave slots free: one for
-// each refusal, up to the lighter keys' recent peak and a quarter more. That lasts for
-// 400 of their calls for each refusal, or until they stop calling. A key within an equal
-// share never gives way. Up to 16,384 idle keys are remembered, as hashes.
+// twice as much hold over a quarter of the pool, the heaviest must leave slots free. Each
+// refusal adds at least one, up to twice the lighter keys' recent peak and no more than
+// the heavy keys hold. One is given back for each 400 calls of the lighter keys, and all
+// when those stop calling. A key within an equal share never gives way. Up to 16,384 idle
+// keys are remembered, as hashes.
 //
 // An HTTP request without a key gets its host. Other calls without one count together as
 // one party, which has no cap and leaves no slots free. A nested call that borrows a
