@@ -119,6 +119,10 @@ func (t *floorTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
+func (t *floorTransport) CloseIdleConnections() {
+	(&http.Client{Transport: t.inner}).CloseIdleConnections()
+}
+
 func (b *floorBody) Read(buf []byte) (int, error) {
 	begun := time.Since(epoch)
 	n, err := b.ReadCloser.Read(buf)

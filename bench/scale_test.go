@@ -109,21 +109,21 @@ func sharedPool() *bulkhead.Bulkhead {
 	return ours(bulkhead.Config{Limit: 100, PerKey: bulkhead.MaxLimit, Breaker: &bulkhead.BreakerConfig{}})
 }
 
-func takeTurns(b *testing.B, pool *bulkhead.Bulkhead, n int) {
+func takeTurns(b *testing.B, pool *bulkhead.Bulkhead, n int, fn func(context.Context) error) {
 	keys, i := make([]string, n), 0
 	for i := range keys {
 		keys[i] = "tenant-" + strconv.Itoa(i)
 	}
 	loop(b, func() error {
 		i++
-		return pool.Do(pool.WithKey(background, keys[i%n]), nothing)
+		return pool.Do(pool.WithKey(background, keys[i%n]), fn)
 	})
 }
 
 // BenchmarkKeys takes turns among n keys, with fair sharing and circuits. The
 // most is more than a pool remembers, so that each call replaces a key.
 func BenchmarkKeys(b *testing.B) {
-	sizes(b, func(b *testing.B, n int) { takeTurns(b, sharedPool(), n) }, 10, 10_000, 100_000)
+	sizes(b, func(b *testing.B, n int) { takeTurns(b, sharedPool(), n, nothing) }, 10, 10_000, 100_000)
 }
 
 // BenchmarkKeysContended is BenchmarkKeys beside a key that holds most of the
@@ -142,11 +142,14 @@ func BenchmarkKeysContended(b *testing.B) {
 			require.NoError(b, err)
 			defer held[i].Release(nil)
 		}
-		for range 100_000 { // enough for the room to outlast the run
-			_ = pool.Do(pool.WithKey(background, "light"), nothing)
-		}
 		held[0].Release(nil)
-		takeTurns(b, pool, n)
+		calls := 0
+		takeTurns(b, pool, n, func(context.Context) error {
+			if calls++; calls%200 == 1 { // a light key finds the pool full, which keeps the room open
+				_ = pool.Do(pool.WithKey(background, "light"), nothing)
+			}
+			return nil
+		})
 		require.ErrorIs(b, pool.Do(pool.WithKey(background, "heavy"), nothing), bulkhead.ErrRejected)
 	}, 10, 10_000)
 }

@@ -95,7 +95,8 @@ func upload(b *testing.B, server *httptest.Server) {
 	path := filepath.Join(b.TempDir(), "upload")
 	require.NoError(b, os.WriteFile(path, make([]byte, size), 0o600))
 	inTurns(b, server, func(client *http.Client) {
-		file, err := os.Open(path) // the transport closes it
+		defer client.CloseIdleConnections() // or a connection that the kernel tuned well would favor its client throughout
+		file, err := os.Open(path)          // the transport closes it
 		require.NoError(b, err)
 		req, err := http.NewRequestWithContext(b.Context(), http.MethodPut, server.URL, file)
 		require.NoError(b, err)
