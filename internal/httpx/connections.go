@@ -2,6 +2,7 @@ package httpx
 
 import (
 	"context"
+	"hash/maphash"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -171,18 +172,15 @@ func (u *use) end(succeeded bool) {
 // connID names a connection. Nothing tells us when one closes, so a pointer is
 // kept as a number, which does not keep its buffers alive. If a new connection
 // gets the same address, the worst result is that it is retired early.
-type connID struct {
-	address uintptr
-	value   net.Conn // for a custom dialer's connection that is not a pointer
-}
+type connID uint64
 
 func idOf(c net.Conn) connID {
 	switch v := reflect.ValueOf(c); {
 	case v.Kind() == reflect.Pointer:
-		return connID{address: v.Pointer()}
-	case v.Comparable():
-		return connID{value: c}
+		return connID(v.Pointer())
+	case v.Comparable(): // a custom dialer's connection need not be a pointer
+		return connID(maphash.Comparable(seed, c))
 	default:
-		return connID{}
+		return 0
 	}
 }
