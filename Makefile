@@ -8,7 +8,7 @@ SEED ?= 1
 SEEDS ?= 10
 WORLDS ?= 100
 BENCH := -test.run ^$$ -test.benchmem -test.benchtime 150ms -test.bench
-LONG := Growth|IdleMemory|Isolation
+LONG := Growth|IdleMemory
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 
@@ -58,8 +58,9 @@ bench:
 	@go -C contrib/bulkheadconfig test -c -o ../../bin/reload.test .
 	@bin/bench.test $(BENCH) '$(LONG)' > bin/bench.out
 	@bin/bench.test $(BENCH) Turns -test.benchtime 15s >> bin/bench.out
+	@set -e; for round in 1 2 3 4 5; do bin/bench.test $(BENCH) Isolation; done >> bin/bench.out
 	@set -e; for round in $$(seq $(ROUNDS)); do echo "round $$round of $(ROUNDS)" >&2; \
-		bin/bench.test $(BENCH) . -test.skip '$(LONG)|Turns'; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done >> bin/bench.out
+		bin/bench.test $(BENCH) . -test.skip '$(LONG)|Turns|Isolation'; bin/scrape.test $(BENCH) BenchmarkScrape; bin/reload.test $(BENCH) BenchmarkReload; done >> bin/bench.out
 	@go -C bench run ./report < bin/bench.out
 
 bench-adapters:
