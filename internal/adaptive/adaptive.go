@@ -226,7 +226,7 @@ func (c *Controller) watchForCollapse(o Outcome, late bool, start, now clock.Tim
 
 // halve cuts the limit when nothing succeeds.
 func (c *Controller) halve(now clock.Time) {
-	to := float64(c.limit) / 2
+	to := float64(min(c.limit, c.running+1)) / 2 // slots that nobody uses are no relief
 	c.regain = max(c.regain, c.limit)
 	if c.cautious {
 		c.regain = c.top
