@@ -124,7 +124,9 @@ func (e *RejectedError) RetryableError() bool { return false }
 type rejections [numReasons]atomic.Pointer[RejectedError]
 
 func (r *rejections) errorFor(name string, reason Reason, limit int, retryAfter time.Duration) *RejectedError {
-	retryAfter = max(retryAfter, (retryAfter + time.Millisecond - 1).Truncate(time.Millisecond)) // round up, short of overflow
+	if retryAfter > 0 {
+		retryAfter = max(retryAfter, (retryAfter + time.Millisecond - 1).Truncate(time.Millisecond)) // round up, short of overflow
+	}
 	err := r[reason].Load()
 	if err == nil || err.Limit != limit || err.RetryAfter != retryAfter {
 		err = &RejectedError{Name: name, Reason: reason, Limit: limit, RetryAfter: retryAfter}
