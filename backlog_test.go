@@ -456,7 +456,7 @@ func TestDeadKeysLeaveOthersRoomInTheBacklog(t *testing.T) {
 		}
 		assert.Equal(t, size, flood(b, l, "down", healthy))
 		assert.Equal(t, size/2, flood(b, l, "good", healthy))
-		time.Sleep(70 * time.Second)
+		time.Sleep(70*time.Second + time.Second/2) // between the ends of two items
 		room := size - l.Len()
 		assert.Equal(t, room, flood(b, l, "good", healthy), "Size holds while no key fails")
 		l.drain(t)
