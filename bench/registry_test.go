@@ -16,6 +16,12 @@ func registryTemplate(name string) bulkhead.Config {
 	return bulkhead.Config{Name: name, Limit: callers, Timeout: time.Minute, Breaker: &bulkhead.BreakerConfig{}, Logger: slog.New(slog.DiscardHandler)}
 }
 
+type hostMap map[string]http.RoundTripper
+
+func (m hostMap) RoundTrip(req *http.Request) (*http.Response, error) {
+	return m[req.URL.Host].RoundTrip(req)
+}
+
 // BenchmarkRegistryClient sends to 100 hosts in turn, over a stub.
 func BenchmarkRegistryClient(b *testing.B) {
 	opts := &bulkhead.ClientOptions{WrapTransport: func(*http.Transport) http.RoundTripper { return stub{} }}
@@ -37,6 +43,12 @@ func BenchmarkRegistryClient(b *testing.B) {
 	perHost, err := new(bulkhead.Registry).NewClient(registryTemplate("outbound"), opts)
 	require.NoError(b, err)
 	run("registry", perHost)
+	// The floor has the same hundred bulkheads and pools, and finds them in a plain map.
+	byHost := hostMap{}
+	for i := range 100 {
+		byHost[fmt.Sprintf("api-%d.example.com", i)] = bulkhead.NewClient(bulkhead.MustNew(registryTemplate("outbound")), opts).Transport
+	}
+	run("floor", &http.Client{Transport: byHost})
 	run("single", bulkhead.NewClient(bulkhead.MustNew(registryTemplate("outbound")), opts))
 }
 

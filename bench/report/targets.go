@@ -45,6 +45,7 @@ func targets(figure func(name, unit string) float64) []target {
 		{"The same over HTTP/2", overBare("UploadHTTP2"), atLeast, 0.97},
 		{"  its floor", floorOverBare("UploadHTTP2"), floor, 0},
 		{"Registry.NewClient over NewClient, 100 hosts", ns("RegistryClient/registry") / ns("RegistryClient/single"), atMost, 1.2},
+		{"  its floor", ns("RegistryClient/floor") / ns("RegistryClient/single"), floor, 0},
 		{"A stream with IdleTimeout over one without", ns("Stream/idle-timeout") / ns("Stream/no-idle-timeout"), atMost, 1.1},
 		{"Cost with 10,000 waiters over 10, over a bare channel's", ns("Waiters/10000") / ns("Waiters/10") / (ns("WaitersBare/10000") / ns("WaitersBare/10")), atMost, 1.25},
 		{"Cost with 10,000 keys over 10", ns("Keys/10000") / ns("Keys/10"), atMost, 1.5},
