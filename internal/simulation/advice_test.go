@@ -52,6 +52,9 @@ func TestSteadyLatencyIsNotCalledSlow(t *testing.T) {
 		w.extend(30*time.Minute, 0)
 		var minutes, slow float64
 		w.everyMinute(func(_ *bulkhead.Bulkhead, a bulkhead.Advice) {
+			if minutes+1 > w.arrivals[len(w.arrivals)-1].Minutes() {
+				return // the traffic has ended, and the only calls left are the slowest
+			}
 			if minutes++; a.Verdict == bulkhead.VerdictDependencySlow {
 				slow++
 			}
