@@ -108,9 +108,7 @@ func (p *Permit) freeSlot(e *ending) {
 	if a.slot.key != nil {
 		b.interrupts.Send(keyReleased)
 	}
-	if b.hasNews() {
-		b.report(p.parent)
-	}
+	b.report(p.parent)
 }
 
 // addDetail adds what only a call with a key, a stream or a nested call has.

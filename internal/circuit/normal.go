@@ -20,12 +20,12 @@ type normal struct {
 	mean, samples, last atomic.Int64
 }
 
-func (n *normal) wantsSample(now clock.Time) bool {
-	return now.Sub(n.lastSuccess()).Abs() >= sampleEvery || !n.known()
-}
-
 func (n *normal) observe(latency time.Duration, now clock.Time) {
-	samples, mean := n.samples.Load(), n.mean.Load()
+	samples := n.samples.Load()
+	if samples > 0 && now.Sub(n.lastSuccess()).Abs() < sampleEvery {
+		return
+	}
+	mean := n.mean.Load()
 	if samples == normalWeight {
 		// A slowdown must not become normal before it has been noticed. A lasting
 		// one still does, so that the circuit does not stay open on it for good.
