@@ -96,7 +96,8 @@ func (q *Backlog[T]) Add(ctx context.Context, item T) error {
 func (q *Backlog[T]) Len() int { return q.items.Len() }
 
 // Shutdown refuses new items and works off the rest. Call it before shutting
-// down the bulkhead.
+// down the bulkhead. It waits out an outage, but an item that is the only call to
+// fail is given up after its fifth try.
 //
 // If ctx ends first, or the bulkhead is shut down, it returns the unfinished
 // items, oldest first, and that cause. When ctx ends it cancels the running

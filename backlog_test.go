@@ -370,6 +370,23 @@ func TestBacklogAttempts(t *testing.T) {
 		assert.Len(t, a.tries[0], 2)
 		assert.Len(t, a.givenUp, 1)
 	})
+	inBubble(t, "an item that fails alone does not hold up Shutdown", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		require.Error(t, b.Do(t.Context(), fail), "a failure before the item came says nothing")
+		a := newAttempts(t, b, 0, downFor(forever))
+		a.fill(t, 1)
+		a.drain(t)
+		assert.Len(t, a.tries[0], 5)
+		assert.Len(t, a.givenUp, 1)
+	})
+	inBubble(t, "Shutdown waits out an outage that one other call has met", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2})
+		a := newAttempts(t, b, 0, downFor(10*time.Minute))
+		a.fill(t, 1)
+		require.Error(t, b.Do(t.Context(), fail))
+		a.drain(t)
+		assert.Empty(t, a.givenUp)
+	})
 	for _, exactly := range []int{1, 3, 200} {
 		inBubble(t, fmt.Sprint("Attempts is exactly ", exactly, " even in an outage"), func(t *testing.T) {
 			a := newAttempts(t, newBulkhead(t, bulkhead.Config{}), exactly, downFor(forever))

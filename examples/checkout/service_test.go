@@ -112,6 +112,7 @@ func TestAProvisionalOrderIsValidatedLater(t *testing.T) {
 	for _, tc := range []struct{ answer, checks, reviews int }{
 		{http.StatusOK, 1, 0},
 		{http.StatusUnprocessableEntity, 1, 1},
+		{http.StatusInternalServerError, 5, 1},
 	} {
 		t.Run(http.StatusText(tc.answer), func(t *testing.T) {
 			inShop(t, func(t *testing.T, s *shop) {

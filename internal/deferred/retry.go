@@ -27,7 +27,8 @@ type witnesses struct{ live, items Tally }
 // retries is one item's record of failures.
 type retries struct {
 	rests    int       // times that it has backed off
-	failures int       // attempts used up
+	failures int       // all of them
+	used     int       // the failures that used up an attempt
 	seen     witnesses // at its last failure
 	lastErr  error     // nil until it fails
 }
@@ -35,11 +36,17 @@ type retries struct {
 // fail notes a failure, and reports whether it used up the last attempt.
 // attempts is the exact number allowed, or zero for the default.
 func (r *retries) fail(err error, attempts int, now witnesses) (last bool) {
-	if attempts > 0 || r.lastErr == nil || r.workedSince(now) {
-		r.failures++
+	if r.failures++; attempts > 0 || r.failures == 1 || r.workedSince(now) {
+		r.used++
 	}
 	r.lastErr, r.seen = err, now
-	return r.failures >= cmp.Or(attempts, defaultAttempts)
+	return r.used >= cmp.Or(attempts, defaultAttempts)
+}
+
+// failedAlone reports whether the item has had its default attempts, and no other
+// call has failed. all counts the failures of every call.
+func (r *retries) failedAlone(all int64) bool {
+	return r.failures >= defaultAttempts && all <= int64(r.failures)
 }
 
 // workedSince reports whether most calls have succeeded since the item last

@@ -18,9 +18,11 @@ type session[T any] struct {
 	cancel  context.CancelCauseFunc
 	changed chan struct{}
 	done    chan struct{}
+	before  Tally // of all calls, when it began
 
 	mu      sync.Mutex
 	emptied bool      // it has ended for want of items, and takes no more
+	closing bool      // Shutdown waits for it
 	err     error     // why it stopped with items left
 	items   list.List // every unfinished *item[T], oldest first
 	keys    map[string]*keyQueue
@@ -64,6 +66,7 @@ const mostSetbacks = 4
 
 func newSession[T any](cfg *Config[T]) *session[T] {
 	s := &session[T]{cfg: cfg, changed: make(chan struct{}, 1), done: make(chan struct{}), keys: map[string]*keyQueue{}}
+	s.before = cfg.Calls()
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	return s
 }
@@ -126,6 +129,7 @@ func (s *session[T]) len() int {
 // takes the items that are left.
 func (s *session[T]) finish(ctx context.Context) (unfinished []T, err error) {
 	defer context.AfterFunc(ctx, func() { s.cancel(ctx.Err()) })()
+	s.update(func() { s.closing = true })
 	<-s.done
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -249,6 +253,11 @@ func (s *session[T]) concludeLocked(it *item[T], err error) (last bool) {
 		s.tally.Failed++
 		it.key.tally.Failed++
 		if it.retries.fail(err, s.cfg.Attempts, s.witnessesLocked(it.key)) || it.overdue {
+			return true
+		}
+		// At shutdown no live call will come to show that the dependency works, so it
+		// takes another call's failure to make this an outage that is worth waiting out.
+		if s.closing && s.cfg.Attempts == 0 && it.retries.failedAlone(s.cfg.Calls().minus(s.before).Failed) {
 			return true
 		}
 		if it.expiry == nil && s.cfg.Attempts == 0 {
