@@ -2,6 +2,7 @@ package circuit
 
 import (
 	"iter"
+	"math"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -17,18 +18,20 @@ import (
 type rig struct{ Set }
 
 func inRig(t *testing.T, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) {
-		r := new(rig)
-		r.Init(&Rules{
-			Enabled: true, Window: 10 * time.Second, SlowCall: time.Second, Cooldown: 5 * time.Second,
-			FailureThreshold: 0.5, SaturationThreshold: 0.5, MinCalls: 10,
-		}, Pool{
-			FullTime: func(clock.Time) (time.Duration, float64) { return 0, 0 },
-			Limit:    func() int { return 10 },
-			Running:  func(clock.Time) iter.Seq[RunningCall] { return func(func(RunningCall) bool) {} },
-		})
-		test(t, r)
+	synctest.Test(t, func(t *testing.T) { test(t, newRig()) })
+}
+
+func newRig() *rig {
+	r := new(rig)
+	r.Init(&Rules{
+		Enabled: true, Window: 10 * time.Second, SlowCall: time.Second, Cooldown: 5 * time.Second,
+		FailureThreshold: 0.5, SaturationThreshold: 0.5, MinCalls: 10,
+	}, Pool{
+		FullTime: func(clock.Time) (time.Duration, float64) { return 0, 0 },
+		Limit:    func() int { return 10 },
+		Running:  func(clock.Time) iter.Seq[RunningCall] { return func(func(RunningCall) bool) {} },
 	})
+	return r
 }
 
 func (r *rig) admit(key string, req Request) (Pass, bool) {
@@ -199,4 +202,24 @@ func TestRampLastsUntilItHasRoomForTwiceTheLoad(t *testing.T) {
 		}
 		assert.Equal(t, Closed, r.State())
 	})
+}
+
+func TestSuccessesStillCountOnceTheirTotalHasWrappedAround(t *testing.T) {
+	restarts := map[string]func(*rig){
+		"a reset": (*rig).Reset,
+		"a new window": func(r *rig) {
+			rules := *r.rules.Load()
+			rules.Window /= 2
+			r.SetRules(&rules)
+		},
+	}
+	for name, restart := range restarts {
+		r := newRig() // in a bubble, the clock's jump backwards would clear the evidence too
+		r.shared.successes.Store(math.MinInt32 + 1000)
+		restart(r)
+		r.call("", deferredWork, Doubtful)
+		require.False(t, r.shared.isClean(), name)
+		r.call("", live, Success)
+		assert.True(t, r.shared.isClean(), name)
+	}
 }
