@@ -3,6 +3,8 @@ package bulkhead_test
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -172,4 +174,68 @@ func TestRejectionsThatWereLoggedAsCriticalAreNotCalledSuppressedLater(t *testin
 	rejection(t, b.Do(t.Context(), succeed))
 	require.Len(t, logs.all(), 3)
 	assert.NotContains(t, logs.all()[2].attrs, "suppressed")
+}
+
+// A call with no options takes a shorter way in and out than one that is marked
+// Normal. Given the same calls, nothing may show which way they went.
+func TestUnmarkedCallsFareExactlyAsMarkedOnes(t *testing.T) {
+	for seed := range uint64(40) {
+		var seen [2][]any
+		for marked := range seen {
+			synctest.Test(t, func(t *testing.T) { seen[marked] = playRandomCalls(t, seed, marked == 1) })
+		}
+		require.Len(t, seen[0], len(seen[1]), "seed %d", seed)
+		for i := range seen[0] {
+			require.Equal(t, seen[1][i], seen[0][i], "seed %d, observation %d", seed, i)
+		}
+	}
+}
+
+// playRandomCalls returns all that could be seen of a bulkhead during some calls and changes.
+func playRandomCalls(t *testing.T, seed uint64, marked bool) (seen []any) {
+	rng, logs, begun := rand.New(rand.NewPCG(seed, 0)), new(logRecorder), time.Now()
+	one := func(choices ...time.Duration) time.Duration { return choices[rng.IntN(len(choices))] }
+	b := newBulkhead(t, bulkhead.Config{Limit: 6, Logger: logs.logger(), Breaker: &bulkhead.BreakerConfig{
+		Window: 3 * time.Second, MinCalls: 4, Cooldown: time.Second,
+		OnChange: func(c bulkhead.CircuitChange) { seen = append(seen, c, time.Since(begun)) },
+	}})
+	ctx := t.Context()
+	if marked {
+		ctx = b.WithPriority(ctx, bulkhead.Normal)
+	}
+	var running []*bulkhead.Permit
+	for range 600 {
+		time.Sleep(one(time.Millisecond, 7*time.Millisecond, 31*time.Millisecond, 413*time.Millisecond))
+		synctest.Wait()
+		switch step := rng.IntN(100); {
+		case step < 2:
+			require.NoError(t, b.Update(func(c *bulkhead.Config) {
+				c.Limit, c.Timeout = 2+rng.IntN(8), one(bulkhead.NoTimeout, 700*time.Millisecond, time.Minute)
+			}))
+		case step < 4:
+			seen = append(seen, b.Stats(), b.Advise(), len(b.Running()))
+		case step < 50 || len(running) == 0:
+			p, err := b.Acquire(ctx)
+			if seen = append(seen, err); err == nil {
+				running = append(running, p)
+			}
+		default:
+			i := rng.IntN(len(running))
+			p := running[i]
+			running = slices.Delete(running, i, i+1)
+			switch rng.IntN(8) {
+			case 0:
+				seen = append(seen, b.Do(p.Context(), fail))
+			case 1:
+				_ = p.Await(func() error { return errBoom })
+			case 2:
+				p.Context().Done()
+			}
+			p.Release([]error{nil, nil, errBoom}[rng.IntN(3)])
+			seen = append(seen, p.Context().Err())
+		}
+		seen = append(seen, len(logs.all()))
+	}
+	release(running)
+	return append(seen, b.Stats())
 }

@@ -67,10 +67,10 @@ type callOptions struct {
 
 var noOptions callOptions
 
-// scopeOf returns the options of a call made with ctx, and the permit of the
-// call that it is nested in, if any.
-func scopeOf(ctx context.Context, b *Bulkhead) (*callOptions, *Permit) {
-	switch v := ctx.Value(scopeKey{b}).(type) {
+// readScope takes what a context holds under scopeKey. It returns the options of a
+// call made with that context, and the permit of the call that it is nested in, if any.
+func readScope(scope any) (*callOptions, *Permit) {
+	switch v := scope.(type) {
 	case *Permit:
 		return v.callOptions(), v
 	case *callOptions:
@@ -81,7 +81,7 @@ func scopeOf(ctx context.Context, b *Bulkhead) (*callOptions, *Permit) {
 }
 
 func withOptions(ctx context.Context, b *Bulkhead, set func(*callOptions)) context.Context {
-	outer, permit := scopeOf(ctx, b)
+	outer, permit := readScope(ctx.Value(scopeKey{b}))
 	o := &callOptions{priority: outer.priority, key: outer.key, permit: permit}
 	set(o)
 	return context.WithValue(ctx, scopeKey{b}, o)
@@ -91,9 +91,17 @@ func withOptions(ctx context.Context, b *Bulkhead, set func(*callOptions)) conte
 // context.WithValue. Cancellation is left to the standard context from arm.
 type permitContext Permit
 
+// ownContext is the standard context of one call. It is made at once if the call
+// has a timeout, and otherwise when something first waits on it.
+type ownContext struct {
+	ctx      context.Context
+	cancel   context.CancelFunc
+	deadline clock.Time
+}
+
 func (c *permitContext) current() context.Context {
-	if p := (*Permit)(c); p.hasContext(p.load()) {
-		return c.ctx
+	if own := c.own.Load(); own != nil {
+		return own.ctx
 	}
 	return c.parent
 }
@@ -104,7 +112,7 @@ func (c *permitContext) Done() <-chan struct{} { return (*Permit)(c).arm().Done(
 
 func (c *permitContext) Err() error {
 	p := (*Permit)(c)
-	if s := p.load(); !p.hasContext(s) && !s.ended() && p.parent.Err() == nil {
+	if p.own.Load() == nil && !p.load().ended() && p.parent.Err() == nil {
 		return nil
 	}
 	err := p.arm().Err()
@@ -127,36 +135,45 @@ func (c *permitContext) Value(key any) any {
 // String keeps fmt from reading the fields, which would race with Release.
 func (c *permitContext) String() string { return "bulkhead.Permit(" + c.settings.Name + ")" }
 
-// arm returns the standard context. It is made at once if there is a timeout,
-// and otherwise when something first waits on it.
+// arm returns the standard context, and makes it if there is none yet.
 func (p *Permit) arm() context.Context {
-	if !p.hasTimeout() {
-		p.once.Do(func() {
-			p.makeContext()
-			// Either this sees the end, or endIfLast sees the flag.
-			if permitState(p.state.Or(uint32(armed))).ended() {
-				p.cancel()
-			}
-		})
+	if p.own.Load() == nil {
+		ctx, cancel := context.WithCancel(p.parent)
+		if !p.own.CompareAndSwap(nil, &ownContext{ctx, cancel, clock.Never}) {
+			cancel()
+		}
 	}
-	return p.ctx
+	own := p.own.Load()
+	if p.load().ended() { // either this sees the end, or endIfLast sees the context
+		own.cancel()
+	}
+	return own.ctx
 }
 
-// hasContext reports whether ctx and cancel are set.
-func (p *Permit) hasContext(s permitState) bool { return s&armed != 0 || p.hasTimeout() }
-
-func (p *Permit) hasTimeout() bool { return p.deadline != clock.Never || p.settings.IdleTimeout > 0 }
-
-func (p *Permit) makeContext() {
-	if clock.DeadlineOf(p.parent) <= p.deadline {
-		p.ctx, p.cancel = context.WithCancel(p.parent)
+// startContext fills in own for a call with a timeout, before anyone else has p.
+func (p *Permit) startContext(own *ownContext, deadline clock.Time) {
+	if own.deadline = deadline; clock.DeadlineOf(p.parent) <= deadline {
+		own.ctx, own.cancel = context.WithCancel(p.parent)
 	} else {
-		p.ctx, p.cancel = context.WithDeadlineCause(p.parent, p.deadline.Std(p.start), p.settings.errTimeout)
+		own.ctx, own.cancel = context.WithDeadlineCause(p.parent, deadline.Std(p.start), p.settings.errTimeout)
 	}
 	if p.settings.IdleTimeout > 0 {
-		p.ctx, p.detail.Load().cancelIdle = context.WithCancelCause(p.ctx)
+		own.ctx, p.detail.Load().cancelIdle = context.WithCancelCause(own.ctx)
 	}
+	p.own.Store(own)
 }
 
-// abort ends the context of a call that has one, ahead of its release.
-func (p *Permit) abort() { p.cancel() }
+// deadline returns when the call runs into its timeout, or Never.
+func (p *Permit) deadline() clock.Time {
+	if own := p.own.Load(); own != nil {
+		return own.deadline
+	}
+	return clock.Never
+}
+
+// cancel ends the call's standard context, if it has one.
+func (p *Permit) cancel() {
+	if own := p.own.Load(); own != nil {
+		own.cancel()
+	}
+}

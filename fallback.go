@@ -25,14 +25,14 @@ func Value[T any](v T) Fallback[T] {
 // returned a rejection from further down. If fallbacks replace an
 // *http.Response, its body is closed.
 func Call[T any](ctx context.Context, b *Bulkhead, fn func(context.Context) (T, error), fallbacks ...Fallback[T]) (result T, err error) {
-	c := b.newCall(ctx, new(call))
-	p, err := b.acquire(ctx, c)
+	p, err := b.Acquire(ctx)
 	if err == nil {
-		err = p.run(func(ctx context.Context) (err error) {
-			result, err = fn(ctx)
-			return err
-		})
-		if err == nil || len(fallbacks) == 0 || !c.settings.fallsBackOn(err) {
+		returned := false
+		defer p.finishIfPanicked(&returned)
+		result, err = fn(p.Context())
+		returned = true
+		p.Release(err)
+		if err == nil || len(fallbacks) == 0 || !p.settings.fallsBackOn(err) {
 			return result, err
 		}
 	}

@@ -169,7 +169,7 @@ func (x *exchange) Close() error {
 		x.unwatch()
 		if x.reading.Load() {
 			// Closing alone can block behind the Read, as gzip's does while it awaits its header.
-			x.permit.abort()
+			x.permit.cancel()
 		}
 	}
 	x.end()

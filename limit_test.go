@@ -293,6 +293,18 @@ func TestLapsedQuotaPassesNoSlotToAWaiter(t *testing.T) {
 	})
 }
 
+func TestCallFromBeforeAQuotaPassesNoSlotOnOnceThatHasLapsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{})
+		held := hold(t, b, 1)
+		q, err := b.NewQuota(0)
+		require.NoError(t, err)
+		q.Set(1, time.Now().Add(time.Millisecond), 0)
+		time.AfterFunc(2*time.Millisecond, func() { release(held) })
+		rejection(t, b.Do(b.WithPriority(t.Context(), bulkhead.Urgent), mustNotRun(t)))
+	})
+}
+
 func TestLowerQuotaLetsRunningCallsFinish(t *testing.T) {
 	b, q := quotaOn(t, bulkhead.Config{Limit: 5}, 3)
 	held := hold(t, b, 3)

@@ -148,10 +148,10 @@ func (p *Permit) timeoutError(now clock.Time) *timeoutError {
 	if p.load()&idled != 0 {
 		return p.settings.errIdle
 	}
-	if now < p.deadline {
+	if now < p.deadline() {
 		return nil
 	}
-	if cause := context.Cause(p.ctx); cause != nil && !errors.Is(cause, p.settings.errTimeout) {
+	if cause := context.Cause(p.own.Load().ctx); cause != nil && !errors.Is(cause, p.settings.errTimeout) {
 		return nil
 	}
 	return p.settings.errTimeout

@@ -43,12 +43,33 @@ func (e *ending) forCircuits(deferred bool) *circuit.Call {
 }
 
 // finish ends the owner's part with an outcome, which a timeout overrides.
-func (p *Permit) finish(o outcome) {
-	now := clock.Now()
-	if now >= p.deadline || p.load()&idled != 0 {
+func (p *Permit) finish(o outcome) { p.finishAt(o, clock.Now()) }
+
+func (p *Permit) finishAt(o outcome, now clock.Time) {
+	if now >= p.deadline() || p.load()&idled != 0 {
 		o = p.withTimeout(o, now)
 	}
 	p.finishAs(o, now)
+}
+
+// succeed is finish(succeeded). An ordinary call needs only these few of its steps,
+// unless it was slow, something has changed or is due, or it had a nested call or a wait.
+func (p *Permit) succeed() {
+	const done = released | permitState(succeeded)<<ownShift
+	now := clock.Now()
+	if !p.ordinary || now >= p.deadline() || p.detail.Load() != nil || !p.swap(0, done) {
+		p.finishAt(succeeded, now)
+		return
+	}
+	b, took := p.b, max(now.Sub(p.start), 0)
+	if b.settings.Load() != p.settings || b.stats.Due(now) || b.circuits.Due(now) || !b.circuits.Prompt(p.admission.pass, took, now) {
+		p.endIfLast(done, now)
+		return
+	}
+	p.cancel()
+	p.entry.Remove()
+	b.stats.EndPromptly(took)
+	b.sem.releasePlain(now)
 }
 
 // finishAs records the owner's outcome, unless there is one.
@@ -66,13 +87,11 @@ func (p *Permit) endIfLast(s permitState, now clock.Time) {
 	if !s.ended() {
 		return
 	}
-	if p.hasContext(s) {
-		p.cancel()
-	}
+	p.cancel()
+	took := max(now.Sub(p.start), 0)
 	var e ending
 	e.outcome, e.answered, e.heldUp = s.outcome(p.settings.IsFailure != nil), s&answered != 0, s&heldUp != 0
-	e.took = max(now.Sub(p.start), 0)
-	e.Number, e.Start, e.End, e.Latency = p.admission.number, p.start, now, e.took
+	e.Number, e.Start, e.End, e.Latency, e.took = p.number, p.start, now, took, took
 	if p.detail.Load() != nil || p.settings.PerKey > 0 {
 		p.addDetail(&e)
 	}
@@ -92,8 +111,10 @@ func (p *Permit) freeSlot(e *ending) {
 	if b.due(e.End) {
 		b.advance(e.End)
 	}
-	b.stats.End(e.outcome.counter(), e.took)
-	if e.outcome != succeeded || e.Key != "" || e.nestedKey != nil || !b.circuits.CountPrompt(a.pass, e.Latency, e.End) {
+	if e.outcome == succeeded && e.Key == "" && e.nestedKey == nil && b.circuits.Prompt(a.pass, e.Latency, e.End) {
+		b.stats.EndPromptly(e.took)
+	} else {
+		b.stats.End(e.outcome.counter(), e.took)
 		p.tellCircuits(e)
 	}
 	if s.Adaptive != nil {

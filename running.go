@@ -112,13 +112,13 @@ func (r *runningCalls) forCircuits(now clock.Time) iter.Seq[circuit.RunningCall]
 func (p *Permit) snapshot(now clock.Time) runningCall {
 	r := runningCall{
 		RunningCall: RunningCall{Context: p.parent, Age: max(now.Sub(p.start), 0), Priority: p.options.priority, Key: p.options.key},
-		number:      p.admission.number, start: p.start, silence: p.times(now).Silence, deadline: p.deadline,
+		number:      p.number, start: p.start, silence: p.times(now).Silence, deadline: p.deadline(),
 	}
 	for inner := p; inner != nil; {
 		if key := inner.key(); key != "" {
 			r.Key, r.hasKey = key, true
 		}
-		r.deadline = max(r.deadline, inner.deadline)
+		r.deadline = max(r.deadline, inner.deadline())
 		d := inner.detail.Load()
 		if d == nil {
 			break

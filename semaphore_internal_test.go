@@ -102,8 +102,7 @@ func TestReleaseInTheMiddleOfAReleaseCountsOnce(t *testing.T) {
 	b := MustNew(Config{Name: "dep", Limit: 1, Timeout: NoTimeout})
 	p, err := b.Acquire(t.Context())
 	require.NoError(t, err)
-	p.deadline, p.ctx = p.start, &interruption{t.Context(), func() { p.Release(nil) }}
-	p.cancel = func() {}
+	p.own.Store(&ownContext{&interruption{t.Context(), func() { p.Release(nil) }}, func() {}, p.start})
 	p.Release(nil)
 	assert.Zero(t, b.Stats().InFlight)
 	assert.EqualValues(t, 1, b.Stats().Latency.Count)

@@ -163,10 +163,10 @@ func (s *Set) Retract(p Pass, key string) {
 	})
 }
 
-// CountPrompt is a quick Record for the success of a call with no key. If it returns
-// false, there is more to judge, and the call must go to Record.
-func (s *Set) CountPrompt(p Pass, latency time.Duration, now clock.Time) bool {
-	return s.shared.countPrompt(p.shared, latency, now)
+// Prompt reports whether the success of a call with no key needs no more than
+// counting. If so the owner counts it, in [Pool.Prompt]. If not it must go to Record.
+func (s *Set) Prompt(p Pass, latency time.Duration, now clock.Time) bool {
+	return s.shared.prompt(p.shared, latency, now)
 }
 
 // Record takes the result of a call.

@@ -28,6 +28,7 @@ func newRig() *rig {
 		FailureThreshold: 0.5, SaturationThreshold: 0.5, MinCalls: 10,
 	}, Pool{
 		FullTime: func(clock.Time) (time.Duration, float64) { return 0, 0 },
+		Prompt:   func() uint64 { return 0 },
 		Limit:    func() int { return 10 },
 		Running:  func(clock.Time) iter.Seq[RunningCall] { return func(func(RunningCall) bool) {} },
 	})

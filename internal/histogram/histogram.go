@@ -48,12 +48,16 @@ type Histogram struct {
 
 // Observe counts d, which must not be negative.
 func (h *Histogram) Observe(d time.Duration) {
+	h.counts[bucketOf(d)].Add(1)
+	h.nanos.Add(int64(d))
+}
+
+func bucketOf(d time.Duration) int {
 	i := int(firstBucket[bits.Len64(uint64(d))])
 	for i < len(bounds) && d > bounds[i] {
 		i++
 	}
-	h.counts[i].Add(1)
-	h.nanos.Add(int64(d))
+	return i
 }
 
 // Read returns all that has been observed, and its sum in seconds.
@@ -65,6 +69,38 @@ func (h *Histogram) Read() (c Counts, seconds float64) {
 	return c, h.seconds
 }
 
+// Batch holds observations on their way to a Histogram. A bucket's count and sum
+// share one word, so each costs one atomic write and not two. The zero value is
+// ready, and safe for concurrent use.
+type Batch [Buckets]atomic.Uint64
+
+// The low bits of a word hold 73 minutes of nanoseconds, and the rest four million observations.
+const (
+	sumBits  = 42
+	maxSum   = 1<<sumBits - 1
+	maxCount = 1<<(64-sumBits) - 1
+)
+
+// TryObserve counts d, unless its bucket is full or another write came in between.
+func (b *Batch) TryObserve(d time.Duration) bool {
+	word := &b[bucketOf(d)]
+	old := word.Load()
+	return old>>sumBits < maxCount && old&maxSum+uint64(d) <= maxSum && word.CompareAndSwap(old, old+1<<sumBits+uint64(d))
+}
+
+// MoveTo empties the batch into h, and returns how many observations it held.
+func (b *Batch) MoveTo(h *Histogram) (n uint64) {
+	for i := range b {
+		if b[i].Load() != 0 {
+			word := b[i].Swap(0)
+			h.counts[i].Add(word >> sumBits)
+			h.nanos.Add(int64(word & maxSum))
+			n += word >> sumBits
+		}
+	}
+	return n
+}
+
 // Counts is the number of observations in each bucket.
 type Counts [Buckets]uint64
 
@@ -74,14 +110,6 @@ func (c *Counts) Total() (n uint64) {
 		n += count
 	}
 	return n
-}
-
-// Plus returns the observations of both.
-func (c *Counts) Plus(other *Counts) (sum Counts) {
-	for i := range c {
-		sum[i] = c[i] + other[i]
-	}
-	return sum
 }
 
 // Since returns what was observed after earlier was read.

@@ -50,3 +50,35 @@ func TestSumOutlastsADuration(t *testing.T) {
 	}
 	assert.InEpsilon(t, 3*time.Duration(math.MaxInt64).Seconds(), seconds, 1e-9)
 }
+
+func TestBatchGivesWhatObserveWould(t *testing.T) {
+	var batch histogram.Batch
+	var batched, direct histogram.Histogram
+	var taken uint64
+	observe := func(d time.Duration) bool {
+		direct.Observe(d)
+		ok := batch.TryObserve(d)
+		if ok {
+			taken++
+		} else {
+			batched.Observe(d)
+		}
+		return ok
+	}
+	for d := time.Duration(1); d < time.Minute; d += d/7 + 1 {
+		assert.True(t, observe(d))
+	}
+	assert.Equal(t, []bool{false, true, false}, []bool{observe(2 * time.Hour), observe(time.Hour), observe(time.Hour)}, "the sum is full")
+	last := true
+	for range 1 << 22 {
+		last = observe(1)
+	}
+	assert.False(t, last, "the count is full")
+
+	assert.Equal(t, taken, batch.MoveTo(&batched))
+	assert.Zero(t, batch.MoveTo(&batched))
+	counts, seconds := batched.Read()
+	wantCounts, wantSeconds := direct.Read()
+	assert.Equal(t, wantCounts, counts)
+	assert.InDelta(t, wantSeconds, seconds, 1e-10)
+}

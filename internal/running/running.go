@@ -40,12 +40,26 @@ func (e Entry[T]) Remove() { e.cell.Store(nil) }
 
 // Add puts v in the table. It is quickest if each entry has a different number.
 func (t *Table[T]) Add(v *T, number uint32) Entry[T] {
-	for {
-		array := t.current.Load()
-		if cell := t.claim(array, v, number); cell != nil {
-			return Entry[T]{cell}
+	return t.addTo(t.current.Load(), v, number)
+}
+
+// addTo starts with array, which may be nil or have been replaced.
+func (t *Table[T]) addTo(array *cells[T], v *T, number uint32) Entry[T] {
+	place := number * 0x9e3779b9 // spreads numbers in a row evenly, and costs less than a random one
+	for probes := 1; ; probes++ {
+		if array != nil {
+			cell := &(*array)[uint64(place)*uint64(len(*array))>>32]
+			if cell.Load() == nil && cell.CompareAndSwap(nil, v) {
+				if t.current.Load() == array {
+					return Entry[T]{cell}
+				}
+				cell.Store(nil) // Tidy may have dropped the array, and v with it
+			}
 		}
-		t.grow(array)
+		if array == nil || probes%maxProbes == 0 {
+			t.grow(array)
+		}
+		array, place = t.current.Load(), rand.Uint32()
 	}
 }
 
@@ -97,24 +111,6 @@ func (t *Table[T]) replaceLocked(size int) {
 	if old := t.current.Swap(&array); old != nil {
 		t.old = append(t.old, old)
 	}
-}
-
-// claim puts v in a free cell of array. It returns nil if it finds none, or if
-// array has been replaced.
-func (t *Table[T]) claim(array *cells[T], v *T, number uint32) *atomic.Pointer[T] {
-	place := number * 0x9e3779b9 // spreads numbers in a row evenly, and costs less than a random one
-	for probes := 0; array != nil && probes < maxProbes; probes++ {
-		cell := &(*array)[uint64(place)*uint64(len(*array))>>32]
-		if cell.Load() == nil && cell.CompareAndSwap(nil, v) {
-			if t.current.Load() == array {
-				return cell
-			}
-			cell.Store(nil) // Tidy may have dropped the array, and v with it
-			break
-		}
-		place = rand.Uint32()
-	}
-	return nil
 }
 
 func (c *cells[T]) each(yield func(*T) bool) bool {

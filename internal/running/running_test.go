@@ -62,6 +62,8 @@ func TestEntryIsNotLeftInAnArrayThatWasDropped(t *testing.T) {
 	table.Tidy()
 	require.Empty(t, table.old)
 
-	assert.Nil(t, table.claim(stale, new(2), 0))
+	entry := new(2)
+	table.addTo(stale, entry, 0)
+	assert.Equal(t, []*int{entry}, slices.Collect(table.All()))
 	assert.Zero(t, stale.count())
 }

@@ -57,12 +57,11 @@ type Recorder struct {
 	learner   learner
 	history   history
 
-	// successes holds the latency of the calls that succeeded, which also counts
-	// them, so a success is written once. others holds that of all other calls.
-	successes, others histogram.Histogram
-	waits             histogram.Histogram
-	counts            [numCounters]atomic.Uint64
-	rejected          [maxReasons]atomic.Uint64
+	batch          histogram.Batch // the calls given to EndPromptly, until they are read
+	prompt         atomic.Uint64   // how many of those have reached latency
+	latency, waits histogram.Histogram
+	counts         [numCounters]atomic.Uint64
+	rejected       [maxReasons]atomic.Uint64
 }
 
 // Init starts the windows. causes has an entry for each reason for rejection.
@@ -105,13 +104,27 @@ func (r *Recorder) Waited(d time.Duration) { r.waits.Observe(max(d, 0)) }
 
 // End counts how a call ended, and how long it held its slot.
 func (r *Recorder) End(outcome Counter, took time.Duration) {
-	if outcome == Succeeded {
-		r.successes.Observe(took)
-		return
-	}
 	r.Count(outcome)
-	r.others.Observe(took)
+	r.latency.Observe(took)
 }
+
+// EndPromptly is End for a success that the breaker learns of through Prompt. That
+// way one write is all that most calls need for their outcome, latency and circuit.
+func (r *Recorder) EndPromptly(took time.Duration) {
+	if !r.batch.TryObserve(took) {
+		r.prompt.Add(1)
+		r.latency.Observe(took)
+	}
+}
+
+// Prompt returns how many calls EndPromptly has counted.
+func (r *Recorder) Prompt() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.promptLocked()
+}
+
+func (r *Recorder) promptLocked() uint64 { return r.prompt.Add(r.batch.MoveTo(&r.latency)) }
 
 // Due reports whether a new second has begun, which calls for a Tick.
 func (r *Recorder) Due(now clock.Time) bool { return r.recent.Due(now) }
@@ -159,15 +172,14 @@ func (r *Recorder) ReadPast(p *Past) {
 // and returns the running totals that the windows keep.
 func (r *Recorder) readLocked(t *Totals) (now clock.Time, total traffic) {
 	now = clock.Now()
-	successes, successSeconds := r.successes.Read()
-	others, otherSeconds := r.others.Read()
-	t.Latency, t.LatencySeconds = successes.Plus(&others), successSeconds+otherSeconds
+	prompt := r.promptLocked()
+	t.Latency, t.LatencySeconds = r.latency.Read()
 	t.Wait, t.WaitSeconds = r.waits.Read()
 	// Admitted is read last, so that it is never less than the sum of the outcomes.
 	for c := len(t.Counts) - 1; c >= 0; c-- {
 		t.Counts[c] = r.counts[c].Load()
 	}
-	t.Counts[Succeeded] = successes.Total()
+	t.Counts[Succeeded] += prompt
 
 	total = traffic{
 		offered: uint32(t.Counts[Admitted] - t.Counts[Deferred]), ended: uint32(t.Latency.Total()), succeeded: uint32(t.Counts[Succeeded]),
