@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/bulkhead/bulkhead"
+	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
 func TestFullBulkheadRejectsWithoutRunning(t *testing.T) {
@@ -191,6 +192,42 @@ func TestUnmarkedCallsFareExactlyAsMarkedOnes(t *testing.T) {
 	}
 }
 
+func TestCallThatFindsSlotsToSpareStillDoesWhatIsDue(t *testing.T) {
+	inBubble(t, "it opens the circuit on stuck calls", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, Breaker: &bulkhead.BreakerConfig{SlowCall: 6300 * time.Millisecond}})
+		held := hold(t, b, 10)
+		time.Sleep(6 * time.Second)
+		release(held[:3])
+		require.NoError(t, b.Do(t.Context(), succeed))
+		time.Sleep(500 * time.Millisecond)
+		assert.Equal(t, bulkhead.ReasonCircuitOpen, rejection(t, b.Do(t.Context(), mustNotRun(t))).Reason)
+	})
+	inBubble(t, "it logs an overdue call after the dashboard began the second", func(t *testing.T) {
+		logs := new(logRecorder)
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, Timeout: time.Second, Logger: logs.logger()})
+		hold(t, b, 1)
+		time.Sleep(2 * time.Second)
+		stats.ReadPast(b, new(stats.Past))
+		require.NoError(t, b.Do(t.Context(), succeed))
+		assert.Len(t, logs.all(), 1)
+	})
+}
+
+func TestTimeAfterAFailedWaitIsNotLearnedAsLatency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 10})
+		p := hold(t, b, 1)[0]
+		require.Error(t, p.Await(func() error { return errBoom }))
+		time.Sleep(500 * time.Millisecond)
+		p.Release(nil)
+
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		require.Error(t, b.Do(ctx, taking(time.Second)))
+		assert.EqualValues(t, 1, b.Stats().Failed, "it outlasted the normal latency")
+	})
+}
+
 // playRandomCalls returns all that could be seen of a bulkhead during some calls and changes.
 func playRandomCalls(t *testing.T, seed uint64, marked bool) (seen []any) {
 	rng, logs, begun := rand.New(rand.NewPCG(seed, 0)), new(logRecorder), time.Now()
@@ -212,9 +249,18 @@ func playRandomCalls(t *testing.T, seed uint64, marked bool) (seen []any) {
 			require.NoError(t, b.Update(func(c *bulkhead.Config) {
 				c.Limit, c.Timeout = 2+rng.IntN(8), one(bulkhead.NoTimeout, 700*time.Millisecond, time.Minute)
 			}))
-		case step < 4:
+		case step < 3:
+			q, err := b.NewQuota(0)
+			require.NoError(t, err)
+			q.Set(10, time.Now().Add(time.Millisecond), 0)
+			time.Sleep(time.Millisecond)
+			seen = append(seen, b.Do(ctx, succeed))
+			q.Remove()
+		case step < 5:
 			seen = append(seen, b.Stats(), b.Advise(), len(b.Running()))
 		case step < 50 || len(running) == 0:
+			ctx, cancel := context.WithTimeout(ctx, one(50*time.Millisecond, 900*time.Millisecond, time.Hour))
+			t.Cleanup(cancel)
 			p, err := b.Acquire(ctx)
 			if seen = append(seen, err); err == nil {
 				running = append(running, p)

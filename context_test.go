@@ -147,3 +147,36 @@ func TestReserveServesUsersWhileJobsUseTheRest(t *testing.T) {
 		assert.GreaterOrEqual(t, gain, 2.0)
 	})
 }
+
+// watchedContext counts the contexts that follow it. The first to ask for its channel is interrupted.
+type watchedContext struct {
+	context.Context
+	done      chan struct{}
+	interrupt func()
+	followers int
+}
+
+func (c *watchedContext) Done() <-chan struct{} {
+	interrupt := c.interrupt
+	c.interrupt = func() {}
+	interrupt()
+	return c.done
+}
+
+func (c *watchedContext) AfterFunc(func()) (stop func() bool) {
+	c.followers++
+	return func() bool { c.followers--; return true }
+}
+
+func TestTwoFirstWaitsOnACallsContextLeaveNothingInItsParent(t *testing.T) {
+	parent := &watchedContext{Context: context.Background(), done: make(chan struct{})}
+	p, err := newBulkhead(t, bulkhead.Config{Timeout: bulkhead.NoTimeout}).Acquire(parent)
+	require.NoError(t, err)
+	var inner <-chan struct{}
+	parent.interrupt = func() { inner = p.Context().Done() }
+	outer := p.Context().Done()
+	assert.Equal(t, inner, outer)
+	assert.Equal(t, 1, parent.followers)
+	p.Release(nil)
+	assert.Zero(t, parent.followers)
+}
