@@ -11,6 +11,7 @@ import (
 
 	"github.com/bulkhead/bulkhead/internal/circuit"
 	"github.com/bulkhead/bulkhead/internal/deferred"
+	"github.com/bulkhead/bulkhead/internal/outcome"
 )
 
 // Group runs a batch of functions through a bulkhead, as fast as live calls
@@ -58,7 +59,7 @@ func (g *Group) Go(fn func(context.Context) error) {
 		return
 	}
 	if g.failing.Load() {
-		p.finish(ignored)
+		p.finish(outcome.Ignored)
 		<-g.ctx.Done()
 		return
 	}

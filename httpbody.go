@@ -13,6 +13,7 @@ import (
 
 	"github.com/bulkhead/bulkhead/internal/clock"
 	"github.com/bulkhead/bulkhead/internal/httpx"
+	"github.com/bulkhead/bulkhead/internal/outcome"
 	"github.com/bulkhead/bulkhead/internal/stats"
 	"github.com/bulkhead/bulkhead/internal/stream"
 )
@@ -27,10 +28,10 @@ type exchange struct {
 	upload  *httpx.Upload
 	retries *httpx.Retries
 	attempt httpx.Attempt
-	link    *httpx.Link   // nil unless a redirect may be followed
-	body    io.ReadCloser // the transport's
-	outcome outcome       // by the status line
-	unwatch func() bool   // stops the call of abandon
+	link    *httpx.Link     // nil unless a redirect may be followed
+	body    io.ReadCloser   // the transport's
+	outcome outcome.Outcome // by the status line
+	unwatch func() bool     // stops the call of abandon
 
 	reading  atomic.Bool
 	touched  atomic.Bool           // Read has been called
@@ -60,9 +61,9 @@ func (x *exchange) send(p *Permit, req *http.Request, via sender) (_ *http.Respo
 	x.permit, x.retries, x.attempt = p, &via.memory.Retries, httpx.AttemptOf(req)
 	s := p.config()
 	start, deadline := p.span()
-	x.outcome = panicked // until the transport and IsFailure have returned
+	x.outcome = outcome.Panicked // until the transport and IsFailure have returned
 	defer func() {
-		if x.outcome == panicked {
+		if x.outcome == outcome.Panicked {
 			x.end()
 		}
 	}()
@@ -76,7 +77,7 @@ func (x *exchange) send(p *Permit, req *http.Request, via sender) (_ *http.Respo
 	}
 	if err != nil {
 		x.fail(err)
-		x.outcome = succeeded // there is no status line, so the error decides
+		x.outcome = outcome.Succeeded // there is no status line, so the error decides
 		x.end()
 		return nil, *x.result.Load()
 	}
@@ -89,11 +90,11 @@ func (x *exchange) send(p *Permit, req *http.Request, via sender) (_ *http.Respo
 	}
 	x.link = via.memory.Redirects.Remember(req, resp, deadline)
 	switch x.outcome = judgeResponse(resp, via.isFailure); {
-	case x.outcome.failure():
+	case x.outcome.IsFailure():
 		err = StatusError(resp.StatusCode)
 		p.setRetryAfter(httpx.RetryAfter(resp))
 	case x.link != nil:
-		x.outcome = redirected
+		x.outcome = outcome.Redirected
 	case httpx.IsStream(resp):
 		p.markAnswered(now)
 	}
@@ -101,21 +102,21 @@ func (x *exchange) send(p *Permit, req *http.Request, via sender) (_ *http.Respo
 	return resp, err
 }
 
-func judgeResponse(resp *http.Response, isFailure func(*http.Response) bool) outcome {
+func judgeResponse(resp *http.Response, isFailure func(*http.Response) bool) outcome.Outcome {
 	code := resp.StatusCode
 	failure := code == http.StatusTooManyRequests || code >= 500
 	if isFailure != nil {
 		failure = isFailure(resp)
 	}
 	switch {
-	case !failure && isNo(code):
-		return answeredNo
+	case !failure && outcome.IsNo(code):
+		return outcome.AnsweredNo
 	case !failure:
-		return succeeded
+		return outcome.Succeeded
 	case code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable:
-		return overloaded
+		return outcome.Overloaded
 	default:
-		return failed
+		return outcome.Failed
 	}
 }
 
@@ -245,9 +246,9 @@ func (x *exchange) end() {
 func (x *exchange) release() {
 	err := x.result.Load()
 	broken := err != nil && err != &errEOF && err != &errBodyClosed
-	x.trip.End(!broken && x.outcome.success())
+	x.trip.End(!broken && x.outcome.IsSuccess())
 	switch p := x.permit; {
-	case x.outcome.failure(): // a failing status stands, whatever became of its body
+	case x.outcome.IsFailure(): // a failing status stands, whatever became of its body
 		p.finishAs(x.outcome, clock.Now())
 	case x.link != nil: // a client follows a redirect even if its body is broken
 		p.finish(x.outcome)
@@ -255,7 +256,7 @@ func (x *exchange) release() {
 	case !broken:
 		p.finish(x.outcome)
 	case x.callersFault(*err):
-		p.finish(ignored)
+		p.finish(outcome.Ignored)
 	default:
 		p.Release(*err)
 	}

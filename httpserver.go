@@ -39,20 +39,20 @@ func Handler(b *Bulkhead, next http.Handler) http.Handler {
 		}
 		client := httpx.WatchClient(w, callerSide{p}, c.settings.Timeout, c.now)
 		defer client.Leave()
-		writer, timedOut := httpx.NewWriter(w, client), false
+		writer, late := httpx.NewWriter(w, client), false
 		_ = p.run(func(ctx context.Context) error { // the error only serves the outcome
 			inner := r.WithContext(ctx)
 			inner.Body = httpx.TimeBody(r.Body, client)
 			defer handBack(inner, r)
 			defer excuseAbort(p)
 			next.ServeHTTP(writer.For(r), inner)
-			timedOut = p.timeoutError(clock.Now()) != nil
+			late = p.timeoutError(clock.Now()) != nil
 			return r.Context().Err()
 		})
 		if client.Leave() {
 			panic(http.ErrAbortHandler)
 		}
-		if timedOut && !writer.Begun() {
+		if late && !writer.Begun() {
 			w.Header().Del("Content-Encoding") // it was for the answer that never came
 			http.Error(w, "timed out", http.StatusServiceUnavailable)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/bulkhead/bulkhead/internal/adaptive"
 	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/outcome"
 	"github.com/bulkhead/bulkhead/internal/waitq"
 )
 
@@ -37,16 +38,8 @@ type limits struct {
 
 	mu       sync.Mutex
 	settings *settings
-	adaptive adaptive.Controller // stays at the top without Config.Adaptive
-	lastLive clock.Time          // when a live call last began or ended, or zero
-	forLive  int                 // the adaptive limit, less the cuts made since live calls fell silent
-	forItems int                 // where those cuts left deferred work, plus one for each success since
+	adaptive adaptive.Limits // stay at the top without Config.Adaptive
 }
-
-// liveCallsSpeakFor this long after one ends, deferred work's failures do not move
-// the adaptive limit. They may be bad items, and live calls would show an overload too.
-// After that they do move it, but the cuts bind deferred work alone.
-const liveCallsSpeakFor = time.Minute
 
 // apply puts new settings in force.
 func (l *limits) apply(s *settings) {
@@ -54,7 +47,6 @@ func (l *limits) apply(s *settings) {
 	defer l.mu.Unlock()
 	if l.settings == nil || l.settings.restarts != s.restarts {
 		l.adaptive.Reset(s.adaptiveFloor(), s.Limit)
-		l.forLive, l.forItems = s.Limit, s.Limit
 	}
 	l.settings = s
 	l.applyLocked()
@@ -71,66 +63,22 @@ func (l *limits) refresh() {
 func (l *limits) begin(now clock.Time, deferred bool) adaptive.Call {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !deferred {
-		l.heedLiveCallLocked(now)
-	}
-	return l.adaptive.Begin(now, l.sem.isFull())
+	defer l.applyIfMovedLocked(l.adaptive.Live(), l.adaptive.Deferred())
+	return l.adaptive.Begin(now, l.sem.isFull(), deferred)
 }
 
 // end tells the adaptive limit how a call ended, and applies what follows.
-func (l *limits) end(c adaptive.Call, e *ending, deferred bool) adaptive.Change {
+func (l *limits) end(c adaptive.Call, e *outcome.Ending) adaptive.Change {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	outcome := adaptiveOutcome(e)
-	if !deferred {
-		l.heedLiveCallLocked(e.End)
-	}
-	liveCallsSpeak := l.lastLive != 0 && e.End.Sub(l.lastLive).Abs() < liveCallsSpeakFor
-	if deferred && liveCallsSpeak && outcome != adaptive.Succeeded {
-		outcome = adaptive.Unknown
-	}
-	change := l.adaptive.End(c, adaptive.Sample{Outcome: outcome, Start: e.Start, Latency: e.Latency, Key: e.Key}, e.End)
-	if deferred && outcome == adaptive.Succeeded && l.forItems < l.settings.Limit {
-		l.forItems++
-		l.applyLocked()
-	}
-	if change.To == change.From {
-		return change
-	}
-	if liveCallsSpeak || change.To > l.forLive {
-		l.forLive = change.To
-	} else {
-		change.Cause += " (deferred work only)"
-	}
-	l.applyLocked()
-	return change
+	defer l.applyIfMovedLocked(l.adaptive.Live(), l.adaptive.Deferred())
+	return l.adaptive.End(c, adaptive.Sample{Outcome: e.ForAdaptive(), Start: e.Start, Latency: e.Latency, Key: e.Key}, e.Deferred, e.End)
 }
 
-// heedLiveCallLocked takes the cuts that deferred work led to by itself out of the
-// controller, which now judges for live calls again.
-func (l *limits) heedLiveCallLocked(now clock.Time) {
-	if l.lastLive = now; l.adaptive.Limit() < l.forLive {
-		l.forItems = min(l.forItems, l.adaptive.Limit())
-		l.adaptive.RestartAt(l.forLive)
+// applyIfMovedLocked takes what the adaptive limits were.
+func (l *limits) applyIfMovedLocked(live, deferred int) {
+	if live != l.adaptive.Live() || deferred != l.adaptive.Deferred() {
 		l.applyLocked()
-	}
-}
-
-// adaptiveOutcome returns what a call says about the dependency's load.
-func adaptiveOutcome(e *ending) adaptive.Outcome {
-	switch o := e.outcome; {
-	case e.heldUp:
-		return adaptive.Unknown // it timed our own queue, and its nested calls speak for themselves
-	case o == succeeded, o == answeredNo:
-		return adaptive.Succeeded
-	case e.healthyStream() && (o == ignored || o == callerSlow || o == cutShort || o == cutOverdue || o == timedOut):
-		return adaptive.Succeeded // it was ended for its length
-	case o.overload():
-		return adaptive.Overloaded
-	case o == cutShort, o == cutOverdue:
-		return adaptive.Abandoned
-	default:
-		return adaptive.Unknown
 	}
 }
 
@@ -145,8 +93,8 @@ func logTurn(ctx context.Context, s *settings, c adaptive.Change) {
 func (l *limits) applyLocked() {
 	s := l.settings
 	rules := slotRules{
-		Rules:    waitq.Rules{Limit: l.forLive, Places: cmp.Or(s.MaxQueue, s.Limit), Reserved: s.Reserved, PerKey: s.PerKey},
-		disabled: s.Limit == 0, dryRun: s.DryRun, quota: noQuota, deferred: min(l.adaptive.Limit(), l.forItems),
+		Rules:    waitq.Rules{Limit: l.adaptive.Live(), Places: cmp.Or(s.MaxQueue, s.Limit), Reserved: s.Reserved, PerKey: s.PerKey},
+		disabled: s.Limit == 0, dryRun: s.DryRun, quota: noQuota, deferred: l.adaptive.Deferred(),
 	}
 	if s.quota != nil {
 		rules.quota = s.quota.allowed()

@@ -145,6 +145,9 @@ func (c *Controller) RestartAt(limit int) {
 // Limit returns the limit to use.
 func (c *Controller) Limit() int { return c.limit }
 
+// Top returns the highest that the limit can go.
+func (c *Controller) Top() int { return c.top }
+
 // Begin counts an admitted call. With full, no slot was left for another.
 func (c *Controller) Begin(now clock.Time, full bool) Call {
 	c.running++
