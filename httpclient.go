@@ -7,8 +7,10 @@ import (
 	"net/http"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/bulkhead/bulkhead/internal/clock"
+	"github.com/bulkhead/bulkhead/internal/hosts"
 	"github.com/bulkhead/bulkhead/internal/httpx"
 	"github.com/bulkhead/bulkhead/internal/waitq"
 )
@@ -52,6 +54,34 @@ type ClientOptions struct {
 // connection busy the next call can wait that long for one.
 func NewClient(b *Bulkhead, opts *ClientOptions) *http.Client {
 	return &http.Client{Transport: newTransport(b, opts, new(httpx.Memory))}
+}
+
+// NewClient returns a client that gives each host a bulkhead and a connection pool
+// of its own, and is otherwise like the one from [NewClient]. opts may be nil.
+//
+// A host's bulkhead is made from template on first use, and added to the registry
+// under a name such as "outbound/api.example.com": the template's, a slash, and the
+// host in lower case, with its port unless that is the default. If the registry
+// has a bulkhead of that name already, it is used as it is.
+//
+// There are 100 places for the bulkheads that the client makes. When all are taken,
+// a new host replaces one that has had no request for ten minutes, has none running,
+// is not at limit 0, and has a closed circuit. A circuit that waits for a trial
+// holds its place for an hour. If no host can go, the new one shares a bulkhead
+// that has the template's own name, and whose PerKey is [MaxLimit] unless the
+// template sets it. That one is added at once, so the name must be free.
+//
+// A chain of redirects keeps the deadline of its first request across hosts.
+func (r *Registry) NewClient(template Config, opts *ClientOptions) (*http.Client, error) {
+	shared := template
+	shared.PerKey = cmp.Or(template.PerKey, MaxLimit)
+	b, err := r.New(shared)
+	if err != nil {
+		return nil, err
+	}
+	t := &hostTransport{registry: r, template: template.clone(), opts: *cmp.Or(opts, &ClientOptions{})}
+	t.shared, t.router.Plan = newTransport(b, &t.opts, &t.memory), t.plan
+	return &http.Client{Transport: t}, nil
 }
 
 // transport admits requests to one bulkhead, and sends them on one pool.
@@ -191,5 +221,75 @@ func (t *transport) fallBack(req *http.Request, replaced *http.Response, cause e
 		return nil, errors.Join(cause, errors.New("ClientOptions.Fallback returned neither a response nor an error"))
 	default:
 		return httpx.Complete(resp, req), nil
+	}
+}
+
+// hostTransport hands each request to the transport of its host.
+type hostTransport struct {
+	registry *Registry
+	template Config
+	opts     ClientOptions
+	memory   httpx.Memory // of redirects and retries, which may go from one host to another
+	shared   *transport   // for hosts with no place
+	router   hosts.Router[*route]
+}
+
+func (t *hostTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if r, ok := t.router.Find(httpx.HostKey(req.URL)); ok {
+		return r.RoundTrip(req)
+	}
+	return t.shared.RoundTrip(req)
+}
+
+// CloseIdleConnections serves [http.Client.CloseIdleConnections].
+func (t *hostTransport) CloseIdleConnections() {
+	t.shared.CloseIdleConnections()
+	t.router.CloseIdleConnections()
+}
+
+// plan uses the bulkhead that was declared for host, or else has one made from the template.
+func (t *hostTransport) plan(host string) (create func() *route, declared bool) {
+	name := t.template.Name + "/" + host
+	found := t.registry.find(name)
+	return func() *route {
+		r := &route{registry: t.registry, member: found}
+		if found == nil {
+			cfg := t.template
+			cfg.Name = name
+			r.member, r.made, _ = t.registry.add(cfg) // NewClient checked the template, and a host key is valid UTF-8
+		}
+		defer func() {
+			if r.transport == nil { // WrapTransport panicked
+				r.Release()
+			}
+		}()
+		r.transport = newTransport(r.member.b, &t.opts, &t.memory)
+		return r
+	}, found != nil
+}
+
+// route is the transport of one host, and its place in the registry.
+type route struct {
+	*transport
+	registry *Registry
+	member   *member
+	made     bool // by the client, which may therefore remove it
+}
+
+// abandonedAfter is how long an unused host keeps its place while its circuit
+// waits for a trial. Only a call can close it, so dead hosts would fill every place.
+const abandonedAfter = time.Hour
+
+func (r *route) Removed() bool { return r.member.removed.Load() }
+
+func (r *route) CanGo(idle time.Duration) bool {
+	s := r.member.b.Stats()
+	settled := s.Circuit == CircuitClosed || s.Circuit == CircuitHalfOpen && idle >= abandonedAfter
+	return settled && s.InFlight == 0 && s.Waiting == 0 && s.ConfiguredLimit > 0
+}
+
+func (r *route) Release() {
+	if r.made {
+		r.registry.remove(r.member)
 	}
 }

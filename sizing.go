@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"sort"
 	"time"
+
+	"github.com/bulkhead/bulkhead/internal/sizing"
+	"github.com/bulkhead/bulkhead/internal/stats"
 )
 
 // Load describes the traffic to a dependency, for [Size].
@@ -17,14 +19,14 @@ type Load struct {
 	// Mean is the mean latency. A heavy tail can put it above P99. Zero means P99,
 	// which usually errs on the large side.
 	Mean time.Duration
-	// Headroom is the share added to the minimum. 0: 0.25.
+	// Headroom is the share added to the minimum. Zero means 0.25.
 	Headroom float64
-	// MaxRejection is the share of calls that may be rejected. 0: 0.01.
+	// MaxRejection is the share of calls that may be rejected. Zero means 0.01.
 	MaxRejection float64
 	// TotalCeiling is the most concurrent calls that the dependency accepts from
-	// all replicas together. 0: unknown.
+	// all replicas together. Zero means that it is not known.
 	TotalCeiling int
-	// Replicas is how many processes share Rate and TotalCeiling. 0: 1.
+	// Replicas is how many processes share Rate and TotalCeiling. Zero means 1.
 	Replicas int
 }
 
@@ -46,14 +48,13 @@ type Plan struct {
 	Rejection float64
 	// Capped reports that Limit was cut to Ceiling.
 	Capped bool
-	// Ceiling is one replica's share of [Load.TotalCeiling], rounded down. 0: unknown.
+	// Ceiling is one replica's share of [Load.TotalCeiling], rounded down, or zero
+	// if that is not known.
 	Ceiling int
 	// Concurrency is the mean number of calls at once if none were rejected: the
 	// rate times the mean latency.
 	Concurrency float64
 }
-
-const defaultHeadroom = 0.25
 
 // Size works out a limit. Headroom alone fails small pools, where chance
 // bunching matters most: 5 calls/s at 200 ms come to 2 slots, which reject a
@@ -64,8 +65,7 @@ func Size(l Load) (Plan, error) {
 	}
 	replicas := max(l.Replicas, 1)
 	rate := l.Rate / float64(replicas)
-	minimum := roundUp(rate * max(l.P99, l.Mean).Seconds())
-	withHeadroom := roundUp(minimum * (1 + cmp.Or(l.Headroom, defaultHeadroom)))
+	minimum, withHeadroom := sizing.LittlesLaw(rate*max(l.P99, l.Mean).Seconds(), cmp.Or(l.Headroom, sizing.DefaultHeadroom))
 	if withHeadroom > MaxLimit {
 		return Plan{}, l.tooLarge(withHeadroom)
 	}
@@ -73,7 +73,7 @@ func Size(l Load) (Plan, error) {
 		Minimum: int(minimum), WithHeadroom: int(withHeadroom),
 		Ceiling: l.TotalCeiling / replicas, Concurrency: rate * cmp.Or(l.Mean, l.P99).Seconds(),
 	}
-	p.Lean = 1 + sort.Search(MaxLimit, func(i int) bool { return p.RejectionAt(1+i) <= cmp.Or(l.MaxRejection, 0.01) })
+	p.Lean = sizing.Lean(p.Concurrency, cmp.Or(l.MaxRejection, sizing.DefaultRejection), MaxLimit)
 	p.Limit = max(p.Lean, p.WithHeadroom)
 	if p.Capped = p.Ceiling > 0 && p.Limit > p.Ceiling; p.Capped {
 		p.Limit, p.Lean = p.Ceiling, min(p.Lean, p.Ceiling)
@@ -89,19 +89,8 @@ func Size(l Load) (Plan, error) {
 // given limit rejects under the plan's load. It is the Erlang B formula, which
 // holds for random arrivals and any distribution of latency.
 func (p Plan) RejectionAt(limit int) float64 {
-	// 1/B is the sum over k of limit!/((limit-k)! a^k). The terms soon vanish or
-	// overflow, so this takes some √limit steps where the usual recurrence takes limit.
-	sum, term := 1.0, 1.0
-	for n := limit; n > 0 && term > sum*1e-18; n-- {
-		term *= float64(n) / p.Concurrency
-		sum += term
-	}
-	return 1 / sum
+	return sizing.ErlangB(p.Concurrency, limit)
 }
-
-// roundUp rounds up to at least 1, but not for an error in the last digits:
-// 100 × 0.07 is 7.000000000000001 in floating point.
-func roundUp(x float64) float64 { return max(math.Ceil(x*(1-1e-13)), 1) }
 
 func (l *Load) validate() error {
 	var v validation
@@ -125,4 +114,58 @@ func (l *Load) tooLarge(slots float64) error {
 		latency = fmt.Sprint("a Load.Mean of ", l.Mean)
 	}
 	return fmt.Errorf("bulkhead: Load.Rate %v at %s needs %.4g slots, more than MaxLimit (%d)", l.Rate, latency, slots, MaxLimit)
+}
+
+// Verdict is the gist of an [Advice].
+type Verdict uint8
+
+// The verdicts.
+const (
+	VerdictNoData         Verdict = iota // too few recent calls succeeded to tell
+	VerdictRight                         // keep the limit: it fits, or a change would not be safe yet
+	VerdictTooSmall                      // at capacity for over 10% of the time or calls, or lowered too near the peak
+	VerdictGenerous                      // more slots than the day's peak needs, or than the dependency can use
+	VerdictOverCeiling                   // the load needs more than the ceiling allows
+	VerdictDependencySlow                // the dependency is far slower than its normal, or calls are stuck: do not grow
+)
+
+// String returns a stable label, such as "too_small".
+func (v Verdict) String() string {
+	if v > VerdictDependencySlow {
+		return fmt.Sprintf("Verdict(%d)", uint8(v))
+	}
+	return [...]string{"no_data", "right", "too_small", "generous", "over_ceiling", "dependency_slow"}[v]
+}
+
+// Advice is what [Bulkhead.Advise] makes of recent traffic.
+type Advice struct {
+	// Verdict is the gist.
+	Verdict Verdict
+	// Limit is the limit to use, never above the ceiling. It is the configured
+	// limit unless the verdict calls for a change.
+	Limit int
+	// Why explains the verdict in a sentence, with the figures behind it.
+	Why string
+}
+
+// Advise judges the limit by the last minute of traffic, rejected and running
+// calls included. It changes nothing, and is safe to follow every minute.
+//
+// A lower limit leaves room above the most calls that ran at once in the last day,
+// and for [Config.Reserved]. A higher one is at most twice the present one, and
+// is advised only at normal latency: a pool that is full because its dependency
+// is slow is doing its job. The normal is learned from traffic that succeeds, and
+// at most doubles in twelve hours, so a brownout does not become the new normal
+// and a lasting change does in the end.
+func (b *Bulkhead) Advise() Advice {
+	s := b.settings.Load()
+	var running stats.Running
+	b.running.inspect(s, b.catchUp(), func(c runningCall) { running.Add(c.silence) })
+	facts := sizing.Facts{
+		Minute: b.stats.LastMinute(running, s.breaker.SlowCall), InForce: b.sem.currentLimit(), MaxLimit: MaxLimit,
+		Limit: s.Limit, Reserved: s.Reserved, Ceiling: s.Ceiling, Adaptive: s.Adaptive != nil, UnderQuota: s.quota != nil, DryRun: s.DryRun,
+	}
+	facts.Peak, facts.HighestLimit = b.sem.peaks()
+	a := facts.Advise()
+	return Advice{Verdict(a.Verdict), a.Limit, a.Why}
 }

@@ -1,5 +1,5 @@
-// Package hosts keeps a value for each of a bounded number of hosts, and knows
-// which of them have gone unused.
+// Package hosts keeps a route for each of a bounded number of hosts, and replaces
+// those that have gone unused.
 package hosts
 
 import (
