@@ -34,6 +34,7 @@ type BacklogConfig[T any] struct {
 	// only if most other calls have succeeded since the one before. For an item with
 	// a key, those calls are the other items of that key. An hour after its first
 	// failure the item is given up, with one last try if calls succeed by then.
+	// [Backlog.Shutdown] does not wait that long for an item that fails alone.
 	Attempts int
 }
 
@@ -96,8 +97,9 @@ func (q *Backlog[T]) Add(ctx context.Context, item T) error {
 func (q *Backlog[T]) Len() int { return q.items.Len() }
 
 // Shutdown refuses new items and works off the rest. Call it before shutting
-// down the bulkhead. It waits out an outage, but an item that is the only call to
-// fail is given up after its fifth try.
+// down the bulkhead. It waits out an outage. With the default Attempts, an item
+// that has failed five times is given up if nothing else has failed, and no circuit
+// has refused the backlog, since it was added.
 //
 // If ctx ends first, or the bulkhead is shut down, it returns the unfinished
 // items, oldest first, and that cause. When ctx ends it cancels the running

@@ -1,6 +1,7 @@
 package bulkhead_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -384,6 +385,46 @@ func TestBacklogAttempts(t *testing.T) {
 		a := newAttempts(t, b, 0, downFor(10*time.Minute))
 		a.fill(t, 1)
 		require.Error(t, b.Do(t.Context(), fail))
+		a.drain(t)
+		assert.Empty(t, a.givenUp)
+	})
+	inBubble(t, "a failure of an earlier item does not make Shutdown wait for a bad one", func(t *testing.T) {
+		blip := downFor(time.Second / 2)
+		a := newAttempts(t, newBulkhead(t, bulkhead.Config{}), 0, func(ctx context.Context, item int) error {
+			return cmp.Or(map[int]error{1: errBoom}[item], blip(ctx, item))
+		})
+		a.fill(t, 1)
+		time.Sleep(time.Second / 2)
+		require.NoError(t, a.Add(t.Context(), 1))
+		a.drain(t)
+		assert.Len(t, a.tries[1], 5)
+	})
+	inBubble(t, "Shutdown waits out an outage that opened the circuit before the item came", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Breaker: &bulkhead.BreakerConfig{}})
+		for range 100 {
+			require.Error(t, b.Do(t.Context(), fail))
+		}
+		a := newAttempts(t, b, 0, downFor(10*time.Minute))
+		a.fill(t, 1)
+		a.drain(t)
+		assert.Empty(t, a.givenUp)
+	})
+	for _, items := range []int{1, 50} {
+		inBubble(t, fmt.Sprint("Shutdown waits out an outage that ", items, " items mark as ignored"), func(t *testing.T) {
+			b, down := newBulkhead(t, bulkhead.Config{Limit: 10}), downFor(10*time.Minute)
+			a := newAttempts(t, b, 0, func(ctx context.Context, item int) error {
+				return map[error]error{errBoom: bulkhead.ErrIgnored}[down(ctx, item)]
+			})
+			a.fill(t, items)
+			require.Error(t, b.Do(t.Context(), fail))
+			a.drain(t)
+			assert.Empty(t, a.givenUp)
+		})
+	}
+	inBubble(t, "an item that fails alone is kept until Shutdown", func(t *testing.T) {
+		a := newAttempts(t, newBulkhead(t, bulkhead.Config{}), 0, downFor(10*time.Minute))
+		a.fill(t, 1)
+		time.Sleep(11 * time.Minute)
 		a.drain(t)
 		assert.Empty(t, a.givenUp)
 	})

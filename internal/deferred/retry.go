@@ -24,6 +24,12 @@ func (t Tally) minus(u Tally) Tally { return Tally{t.Succeeded - u.Succeeded, t.
 // witnesses are the calls that show whether an item's dependency works.
 type witnesses struct{ live, items Tally }
 
+// trouble is a running count of what may point to an outage.
+type trouble struct {
+	calls int64 // failed calls, the items included
+	items int64 // failed or refused tries of items
+}
+
 // retries is one item's record of failures.
 type retries struct {
 	rests    int       // times that it has backed off
@@ -31,6 +37,9 @@ type retries struct {
 	used     int       // the failures that used up an attempt
 	seen     witnesses // at its last failure
 	lastErr  error     // nil until it fails
+
+	trouble  trouble // when it was added, or at its last failure
+	notAlone bool    // something else has gone wrong since it was added
 }
 
 // fail notes a failure, and reports whether it used up the last attempt.
@@ -43,10 +52,12 @@ func (r *retries) fail(err error, attempts int, now witnesses) (last bool) {
 	return r.used >= cmp.Or(attempts, defaultAttempts)
 }
 
-// failedAlone reports whether the item has had its default attempts, and no other
-// call has failed. all counts the failures of every call.
-func (r *retries) failedAlone(all int64) bool {
-	return r.failures >= defaultAttempts && all <= int64(r.failures)
+// failedAlone follows each fail. It reports whether the item has had the default
+// attempts, and its own failures are all the trouble since it was added.
+func (r *retries) failedAlone(now trouble) bool {
+	r.notAlone = r.notAlone || now != trouble{calls: r.trouble.calls + 1, items: r.trouble.items + 1}
+	r.trouble = now
+	return r.failures >= defaultAttempts && !r.notAlone
 }
 
 // workedSince reports whether most calls have succeeded since the item last

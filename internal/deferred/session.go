@@ -18,7 +18,6 @@ type session[T any] struct {
 	cancel  context.CancelCauseFunc
 	changed chan struct{}
 	done    chan struct{}
-	before  Tally // of all calls, when it began
 
 	mu      sync.Mutex
 	emptied bool      // it has ended for want of items, and takes no more
@@ -31,6 +30,7 @@ type session[T any] struct {
 	pause   *time.Timer // set while no key may ask
 	workers int
 	tally   Tally // of all its items
+	refused int64 // the tries that got no slot
 	stuck   int   // the items of the keys that have setbacks
 }
 
@@ -66,7 +66,6 @@ const mostSetbacks = 4
 
 func newSession[T any](cfg *Config[T]) *session[T] {
 	s := &session[T]{cfg: cfg, changed: make(chan struct{}, 1), done: make(chan struct{}), keys: map[string]*keyQueue{}}
-	s.before = cfg.Calls()
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	return s
 }
@@ -81,7 +80,7 @@ func (s *session[T]) add(ctx context.Context, key string, value T) bool {
 	if s.keys[key] == nil {
 		s.keys[key] = &keyQueue{name: key}
 	}
-	it := &item[T]{ctx: ctx, value: value, key: s.keys[key]}
+	it := &item[T]{ctx: ctx, value: value, key: s.keys[key], retries: retries{trouble: s.troubleLocked()}}
 	it.inItems = s.items.PushBack(it)
 	s.countLocked(it.key, 1, 0)
 	s.enqueueLocked(it)
@@ -223,6 +222,7 @@ func (s *session[T]) try(it *item[T]) {
 // are open hold up no others.
 func (s *session[T]) pauseLocked(it *item[T], r Refusal) {
 	k := it.key
+	s.refused++
 	if it.inQueue = k.ready.PushFront(it); it.overdue {
 		s.expireLocked(it)
 	}
@@ -256,8 +256,8 @@ func (s *session[T]) concludeLocked(it *item[T], err error) (last bool) {
 			return true
 		}
 		// At shutdown no live call will come to show that the dependency works, so it
-		// takes another call's failure to make this an outage that is worth waiting out.
-		if s.closing && s.cfg.Attempts == 0 && it.retries.failedAlone(s.cfg.Calls().minus(s.before).Failed) {
+		// takes some other trouble to make this an outage that is worth waiting out.
+		if it.retries.failedAlone(s.troubleLocked()) && s.closing && s.cfg.Attempts == 0 {
 			return true
 		}
 		if it.expiry == nil && s.cfg.Attempts == 0 {
@@ -293,6 +293,10 @@ func (s *session[T]) witnessesLocked(k *keyQueue) witnesses {
 		return witnesses{items: k.tally}
 	}
 	return witnesses{live: s.cfg.Calls().minus(s.tally), items: k.tally}
+}
+
+func (s *session[T]) troubleLocked() trouble {
+	return trouble{calls: s.cfg.Calls().Failed, items: s.tally.Failed + s.refused}
 }
 
 func (s *session[T]) giveUp(it *item[T]) {
