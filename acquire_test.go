@@ -211,6 +211,17 @@ func TestCallThatFindsSlotsToSpareStillDoesWhatIsDue(t *testing.T) {
 		require.NoError(t, b.Do(t.Context(), succeed))
 		assert.Len(t, logs.all(), 1)
 	})
+	inBubble(t, "it does so as it ends, if the dashboard began the second while it ran", func(t *testing.T) {
+		logs := new(logRecorder)
+		b := newBulkhead(t, bulkhead.Config{Limit: 10, Timeout: time.Second, Logger: logs.logger()})
+		hold(t, b, 1)
+		time.Sleep(950 * time.Millisecond)
+		p := hold(t, b, 1)[0]
+		time.Sleep(200 * time.Millisecond)
+		stats.ReadPast(b, new(stats.Past))
+		p.Release(nil)
+		assert.Len(t, logs.all(), 1)
+	})
 }
 
 func TestTimeAfterAFailedWaitIsNotLearnedAsLatency(t *testing.T) {

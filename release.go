@@ -50,7 +50,7 @@ func (p *Permit) succeed() {
 		return
 	}
 	b, took := p.b, max(now.Sub(p.start), 0)
-	if b.settings.Load() != p.settings || b.stats.Due(now) || b.circuits.Due(now) || !b.circuits.Prompt(p.admission.pass, took, now) {
+	if b.settings.Load() != p.settings || b.stats.Due(now) || b.circuits.Due(now) || b.hasNews() || !b.circuits.Prompt(p.admission.pass, took, now) {
 		p.endIfLast(done, now)
 		return
 	}
