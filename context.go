@@ -67,7 +67,7 @@ type callOptions struct {
 
 var noOptions callOptions
 
-// readScope takes what a context holds under scopeKey. It returns the options of a
+// readScope unpacks the value that a context holds under scopeKey: the options of a
 // call made with that context, and the permit of the call that it is nested in, if any.
 func readScope(scope any) (*callOptions, *Permit) {
 	switch v := scope.(type) {

@@ -75,7 +75,7 @@ func (l *limits) end(c adaptive.Call, e *outcome.Ending) adaptive.Change {
 	return l.adaptive.End(c, adaptive.Sample{Outcome: e.ForAdaptive(), Start: e.Start, Latency: e.Latency, Key: e.Key}, e.Deferred, e.End)
 }
 
-// applyIfMovedLocked takes what the adaptive limits were.
+// applyIfMovedLocked applies the adaptive limits if they are no longer live and deferred.
 func (l *limits) applyIfMovedLocked(live, deferred int) {
 	if live != l.adaptive.Live() || deferred != l.adaptive.Deferred() {
 		l.applyLocked()

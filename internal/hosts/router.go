@@ -15,7 +15,8 @@ type Route interface {
 	Removed() bool
 	// CanGo reports whether a route that has gone unused has nothing that a new one would forget.
 	CanGo(idle time.Duration) bool
-	// Release gives up the route's name. It runs under the router's lock.
+	// Release gives up the route's name. It may run under the table's lock, so it
+	// must not call the router.
 	Release()
 	// CloseIdleConnections is called when the route has lost its place.
 	CloseIdleConnections()
