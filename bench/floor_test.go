@@ -15,7 +15,7 @@ type record struct {
 	cell   *atomic.Pointer[record]
 	begun  time.Duration
 	ended  atomic.Bool
-	_      [7]*int
+	_      [3]*int
 }
 
 var (
@@ -44,11 +44,11 @@ func viaFloor(ctx context.Context, timeLimit time.Duration, fn work) guarded {
 
 // records keeps what a bulkhead keeps of a call, and decides nothing. Each fact is one
 // atomic write: the admission, a place among the running calls and its removal, the one
-// release, the latency's bucket and its sum, and the breaker's success.
+// release, and the success with its latency.
 type records struct {
-	slots                            chan struct{}
-	admitted, bucket, sum, successes atomic.Int64
-	running                          [16]atomic.Pointer[record]
+	slots           chan struct{}
+	admitted, ended atomic.Int64
+	running         [16]atomic.Pointer[record]
 }
 
 func newRecords() *records { return &records{slots: make(chan struct{}, 100)} }
@@ -64,9 +64,7 @@ func (k *records) end(r *record) {
 	took := time.Since(epoch) - r.begun
 	r.ended.CompareAndSwap(false, true)
 	r.cell.Store(nil)
-	k.bucket.Add(1)
-	k.sum.Add(int64(took))
-	k.successes.Add(1)
+	k.ended.Add(1<<42 + int64(took))
 	<-k.slots
 }
 

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -31,6 +32,14 @@ func BenchmarkInterface(b *testing.B) {
 		p, err := pool.Acquire(background)
 		if err == nil {
 			p.Release(nil)
+		}
+		return err
+	})
+	calls := 0
+	run("OneInFourFails", func(pool *bulkhead.Bulkhead) error {
+		p, err := pool.Acquire(background)
+		if calls++; err == nil {
+			p.Release([4]error{io.ErrUnexpectedEOF}[calls%4])
 		}
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"testing"
 	"time"
 
@@ -42,14 +43,17 @@ func BenchmarkRegistryClient(b *testing.B) {
 	}
 	perHost, err := new(bulkhead.Registry).NewClient(registryTemplate("outbound"), opts)
 	require.NoError(b, err)
-	run("registry", perHost)
 	// The floor has the same hundred bulkheads and pools, and finds them in a plain map.
 	byHost := hostMap{}
 	for i := range 100 {
 		byHost[fmt.Sprintf("api-%d.example.com", i)] = bulkhead.NewClient(bulkhead.MustNew(registryTemplate("outbound")), opts).Transport
 	}
+	run("registry", perHost)
 	run("floor", &http.Client{Transport: byHost})
 	run("single", bulkhead.NewClient(bulkhead.MustNew(registryTemplate("outbound")), opts))
+	// All three run on the same heap, since its size decides how often the collector runs.
+	runtime.KeepAlive(perHost)
+	runtime.KeepAlive(byHost)
 }
 
 // BenchmarkOverride changes the limit of every bulkhead. The same with a file to
