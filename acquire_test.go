@@ -224,6 +224,36 @@ func TestCallThatFindsSlotsToSpareStillDoesWhatIsDue(t *testing.T) {
 	})
 }
 
+func TestCallThatFindsSlotsToSpareIsStillSeenByThePolicies(t *testing.T) {
+	inBubble(t, "a backlog that crowded out live calls stays small while they go on", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 8})
+		l := newLedger(t, b, 100, eachTaking(time.Second))
+		l.fill(t, 100)
+		synctest.Wait()
+		held := hold(t, b, 2)
+		for range 5 {
+			require.ErrorIs(t, b.Do(t.Context(), mustNotRun(t)), bulkhead.ErrRejected)
+		}
+		release(held)
+		for range 45 {
+			require.NoError(t, b.Do(t.Context(), taking(100*time.Millisecond)))
+		}
+		assert.Equal(t, 1, b.Stats().InFlight)
+		l.drain(t)
+	})
+	inBubble(t, "with PerKey, the queue learns how long calls take from those with no key too", func(t *testing.T) {
+		b := newBulkhead(t, bulkhead.Config{Limit: 2, PerKey: 1})
+		for range 30 {
+			require.NoError(t, b.Do(t.Context(), taking(20*time.Millisecond)))
+		}
+		require.NoError(t, b.Update(func(c *bulkhead.Config) { c.MaxWait = time.Minute }))
+		defer release(hold(t, b, 2))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		assert.Equal(t, bulkhead.ReasonDeadline, rejection(t, b.Do(ctx, mustNotRun(t))).Reason)
+	})
+}
+
 func TestTimeAfterAFailedWaitIsNotLearnedAsLatency(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBulkhead(t, bulkhead.Config{Limit: 10})
