@@ -33,6 +33,13 @@ func TestFullBulkheadRejectsWithoutRunning(t *testing.T) {
 	assert.Same(t, errBoom, b.Do(t.Context(), fail))
 }
 
+func TestOpenCircuitIsTheReasonEvenIfThePoolIsFull(t *testing.T) {
+	b := newBulkhead(t, bulkhead.Config{})
+	hold(t, b, 1)
+	b.ForceCircuitOpen()
+	assert.Equal(t, bulkhead.ReasonCircuitOpen, rejection(t, b.Do(t.Context(), mustNotRun(t))).Reason)
+}
+
 func TestEndedContextNeverRuns(t *testing.T) {
 	b := newBulkhead(t, bulkhead.Config{})
 	ctx, cancel := context.WithCancel(t.Context())
@@ -289,6 +296,7 @@ func playRandomCalls(t *testing.T, seed uint64, marked bool) (seen []any) {
 		case step < 2:
 			require.NoError(t, b.Update(func(c *bulkhead.Config) {
 				c.Limit, c.Timeout = 2+rng.IntN(8), one(bulkhead.NoTimeout, 700*time.Millisecond, time.Minute)
+				c.DryRun = rng.IntN(4) == 0
 			}))
 		case step < 3:
 			q, err := b.NewQuota(0)

@@ -325,7 +325,11 @@ func TestQuotaDemandHoldsOneSignalForAnyNumberOfCalls(t *testing.T) {
 	for range 3 {
 		rejection(t, b.Do(t.Context(), succeed))
 	}
-	assert.Len(t, q.Demand(), 1)
+	require.Len(t, q.Demand(), 1)
+
+	<-q.Demand()
+	rejection(t, b.Do(t.Context(), succeed))
+	assert.Len(t, q.Demand(), 1, "a rejection is demand too")
 }
 
 func TestBulkheadHasOneQuotaAtATime(t *testing.T) {
