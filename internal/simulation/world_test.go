@@ -198,7 +198,7 @@ func (w *world) call(b *bulkhead.Bulkhead, i int, failure error) (s score) {
 		for leg := range w.legs {
 			request := w.request(now, w.latency(r), leg == failingLeg, failure, &held[leg])
 			legs.Go(func() error {
-				time.Sleep(time.Duration(leg)) // so that the same leg always borrows the slot
+				time.Sleep(time.Duration(leg * (1 + i%1000))) // so that the first leg borrows the slot, and no two race for one
 				return b.Do(ctx, request)
 			})
 		}
