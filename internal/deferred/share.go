@@ -44,9 +44,10 @@ type Share struct {
 
 	lastStart, lastEnd, restUntil clock.Time
 
-	sawLive    bool
-	lastLive   clock.Time
-	longestGap time.Duration // between two live calls
+	sawLive     bool
+	lastArrival clock.Time
+	lastLive    clock.Time    // when a live call last arrived or ended
+	longestGap  time.Duration // between two arrivals
 
 	timer *time.Timer // nil unless a call waits for time to pass
 }
@@ -96,9 +97,9 @@ func (s *Share) Watching() bool { return s.held > 0 || s.crowded }
 // the calls of both kinds that hold one.
 func (s *Share) LiveArrived(crowdedOut bool, inFlight int, now clock.Time) {
 	if s.sawLive {
-		s.longestGap = max(s.longestGap, now.Sub(s.lastLive))
+		s.longestGap = max(s.longestGap, now.Sub(s.lastArrival))
 	}
-	s.sawLive, s.lastLive = true, now
+	s.sawLive, s.lastArrival, s.lastLive = true, now, now
 	if inFlight == s.held {
 		s.displaced = 0 // no live call runs, so there is no telling how soon they end
 	}
@@ -113,7 +114,8 @@ func (s *Share) LiveArrived(crowdedOut bool, inFlight int, now clock.Time) {
 }
 
 // LiveEnded notes that a live call, one of inFlight, is giving its slot back.
-func (s *Share) LiveEnded(inFlight int) {
+func (s *Share) LiveEnded(inFlight int, now clock.Time) {
+	s.lastLive = now // a gap in the arrivals is no silence while slow calls still end
 	s.allowed += 1.0 / servedPerRefusal
 	// The refused calls would have ended at the same pace as those that ran.
 	s.displaced *= 1 - 1/float64(max(inFlight-s.held, 1))

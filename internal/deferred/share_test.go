@@ -43,7 +43,7 @@ func TestEachRefusalCostsASlotAndAHundredServedGiveOneBack(t *testing.T) {
 	crowdOut(&s, 12, 5, 0, 0)
 	assert.Equal(t, 7, fill(&s, 0))
 	for range 301 {
-		s.LiveEnded(1)
+		s.LiveEnded(1, 0)
 	}
 	assert.Equal(t, 10, fill(&s, 0))
 }
@@ -53,7 +53,7 @@ func TestRefusalsThatItsSlotsCouldNotHaveServedCostNothing(t *testing.T) {
 	crowdOut(&s, 1, 1000, 0, at(time.Second))
 	assert.Zero(t, fill(&s, at(time.Second)))
 	for range 101 {
-		s.LiveEnded(1)
+		s.LiveEnded(1, at(time.Second))
 	}
 	assert.Equal(t, 1, fill(&s, at(time.Second)))
 }
@@ -77,6 +77,18 @@ func TestSilenceIsForgivenButNotAGapBetweenBursts(t *testing.T) {
 	crowdOut(&s, 12, 5, at(10*time.Second), at(10*time.Second))
 	assert.Equal(t, 7, fill(&s, at(29*time.Second)))
 	assert.Equal(t, 15, fill(&s, at(30*time.Second)))
+}
+
+func TestLiveCallsThatStillEndHaveNotStopped(t *testing.T) {
+	var s Share
+	crowdOut(&s, 12, 5, 0, 0)
+	s.LiveEnded(1, at(900*time.Millisecond))
+	assert.Equal(t, 7, fill(&s, at(1800*time.Millisecond)))
+	assert.Equal(t, 15, fill(&s, at(1900*time.Millisecond)))
+
+	s.LiveEnded(1, at(9*time.Second))
+	crowdOut(&s, 12, 5, at(10*time.Second), at(10*time.Second))
+	assert.Equal(t, 7, fill(&s, at(29*time.Second)), "the gap between bursts is still that of their arrivals")
 }
 
 func TestWorkThatPausesKeepsItsRecord(t *testing.T) {
