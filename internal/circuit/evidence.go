@@ -57,6 +57,7 @@ type streak struct {
 	keyless  int           // of all, those with no key but the circuit's own
 	certain  int           // of all, those that are not Doubtful
 	counted  int           // those that are both, and so count toward the failure rate
+	live     int           // of all, those that are not deferred work
 	patience time.Duration // the most that a Doubtful one had
 	keys     map[string]bool
 }
@@ -72,6 +73,9 @@ func (e *evidence) catchUp(successes int32, now clock.Time) {
 func (e *evidence) add(c *Call, ownKey string) bool {
 	s := &e.streak
 	s.all++
+	if !c.Deferred {
+		s.live++
+	}
 	if s.all == 1 {
 		s.since = c.End
 	}
@@ -152,8 +156,9 @@ func (e *evidence) mostKeysFail(r *Rules, pool *Pool, now clock.Time) bool {
 }
 
 // failedPatience returns how patient a call may be and still be expected to fail.
-func (e *evidence) failedPatience() time.Duration {
-	if e.streak.certain >= certainFailures {
+// Deferred work does not make up the number for live calls, since its items may be bad.
+func (e *evidence) failedPatience(r *Rules) time.Duration {
+	if e.streak.certain >= certainFailures && e.streak.live >= r.MinCalls {
 		return Unlimited
 	}
 	return e.streak.patience

@@ -112,6 +112,18 @@ func TestDeferredWorkOpensTheCircuitOnlyForItself(t *testing.T) {
 	})
 }
 
+func TestDeferredWorkDoesNotMakeUpTheNumberOfLiveFailures(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.repeat(9, "", Failure)
+		time.Sleep(10 * time.Second)
+		r.call("", deferredWork, Doubtful)
+		_, forItems := r.admit("", deferredWork)
+		_, first := r.admit("", live)
+		_, second := r.admit("", live)
+		assert.Equal(t, []bool{false, true, true}, []bool{forItems, first, second})
+	})
+}
+
 func TestDeferredWorkLeavesTheRampToLiveCalls(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.repeat(10, "", Failure)
